@@ -2,6 +2,6 @@ apiVersion: witgate.dev/v1alpha1
 kind: WasmPolicy
 metadata: {name: default-labels}
 spec:
-  source: {module: default-labels}
+  source: {library: default-labels}
   parameters:
     labels: {environment: development}

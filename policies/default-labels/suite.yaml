@@ -32,10 +32,10 @@ tests:
       request: {<<: *update, oldObject: {<<: *set, spec: {replicas: 3}}}
     assertions: [{patch: no}]
 - name: a value that no label may have
-  module: default-labels.wasm
+  library: default-labels
   parameters: {labels: {owner: two words}}
   invalid: true
 - name: a key that no label may have
-  module: default-labels.wasm
+  library: default-labels
   parameters: {labels: {a/b/c: shop}}
   invalid: true

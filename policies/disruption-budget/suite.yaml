@@ -83,10 +83,10 @@ tests:
     inventory: [{<<: *own, metadata: {name: mine}}]
     assertions: [{rendered: no}]
 - name: a budget that would stop every drain
-  module: disruption-budget.wasm
+  library: disruption-budget
   parameters: {maxUnavailable: 0}
   invalid: true
 - name: the same as a percentage
-  module: disruption-budget.wasm
+  library: disruption-budget
   parameters: {maxUnavailable: 0%}
   invalid: true

@@ -12,7 +12,7 @@ apiVersion: witgate.dev/v1alpha1
 kind: ClusterWasmTemplate
 metadata: {name: deployment-budgets}
 spec:
-  source: {module: disruption-budget}
+  source: {library: disruption-budget}
   forEach: {apiVersion: apps/v1, kind: Deployment}
   parameters: {maxUnavailable: 25%}
 ---
@@ -20,5 +20,5 @@ apiVersion: witgate.dev/v1alpha1
 kind: ClusterWasmTemplate
 metadata: {name: statefulset-budgets}
 spec:
-  source: {module: disruption-budget}
+  source: {library: disruption-budget}
   forEach: {apiVersion: apps/v1, kind: StatefulSet}

@@ -18,7 +18,7 @@ tests:
     object: {apiVersion: v1, kind: Namespace, metadata: {name: monitoring}}
     assertions: [{rendered: no}]
 - name: only admins
-  module: namespace-starter.wasm
+  library: namespace-starter
   parameters: {quota: {}, defaultRequests: {}, isolate: false, admins: [platform]}
   cases:
   - name: a binding and nothing else
@@ -27,6 +27,6 @@ tests:
     - rendered: 1
     - containing: {kind: RoleBinding, roleRef: {name: admin}, subjects: [{kind: Group, name: platform}]}
 - name: a quota that is no quantity
-  module: namespace-starter.wasm
+  library: namespace-starter
   parameters: {quota: {requests.memory: 8GB}}
   invalid: true

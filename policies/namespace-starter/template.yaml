@@ -2,7 +2,7 @@ apiVersion: witgate.dev/v1alpha1
 kind: ClusterWasmTemplate
 metadata: {name: namespace-starter}
 spec:
-  source: {module: namespace-starter}
+  source: {library: namespace-starter}
   forEach:
     labelSelector: {matchLabels: {tenant: "true"}}
   parameters:

@@ -2,7 +2,7 @@ apiVersion: witgate.dev/v1alpha1
 kind: WasmPolicy
 metadata: {name: allowed-registries}
 spec:
-  source: {module: pinned-images}
+  source: {library: pinned-images}
   parameters:
     registries: [registry.example.com, docker.io/library]
     requirePin: false

@@ -2,4 +2,4 @@ apiVersion: witgate.dev/v1alpha1
 kind: WasmPolicy
 metadata: {name: pinned-images}
 spec:
-  source: {module: pinned-images}
+  source: {library: pinned-images}

@@ -79,17 +79,17 @@ tests:
     - message: '^container app: .* is not from an allowed registry \(registry.example.com, docker.io/library\)$'
     - message: '^volume model: .* is not from an allowed registry'
 - name: digests
-  module: pinned-images.wasm
+  library: pinned-images
   parameters: {requireDigest: true}
   cases:
   - name: a tag is not enough
     object: *pod
     assertions: [{violations: 1}, {message: '^container app: .* is not pinned to a digest$'}]
 - name: a URL for a registry
-  module: pinned-images.wasm
+  library: pinned-images
   parameters: {registries: ["https://registry.example.com"]}
   invalid: true
 - name: a wildcard for a registry
-  module: pinned-images.wasm
+  library: pinned-images
   parameters: {registries: ["*.example.com"]}
   invalid: true

@@ -123,7 +123,7 @@ tests:
     object: {<<: *plain, spec: {volumes: [{name: data, future: {}}]}}
     assertions: [{violations: 1}, {message: '^volumeTypes: volume data may not be of the type future$'}]
 - name: relaxed
-  module: pod-security.wasm
+  library: pod-security
   parameters:
     relaxForUserNamespaces: true
     skip: [dropCapabilities, privilegeEscalation, requireSeccomp, volumeTypes]
@@ -135,6 +135,6 @@ tests:
     object: {<<: *plain, spec: *host}
     assertions: [{violations: 3}, {message: ^hostPathVolumes}, {message: ^runAsNonRoot}]
 - name: a misspelt rule
-  module: pod-security.wasm
+  library: pod-security
   parameters: {skip: [hostPort]}
   invalid: true

@@ -2,7 +2,7 @@ apiVersion: witgate.dev/v1alpha1
 kind: WasmPolicy
 metadata: {name: required-labels}
 spec:
-  source: {module: required-labels}
+  source: {library: required-labels}
   parameters:
     labels:
     - key: owner

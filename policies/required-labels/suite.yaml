@@ -77,7 +77,7 @@ tests:
         object: {<<: *bare, spec: {<<: *spec, ephemeralContainers: [{name: debug, image: "debug:1"}]}}
     assertions: [{violations: no}]
 - name: without templates
-  module: required-labels.wasm
+  library: required-labels
   parameters: {labels: [{key: owner}], ignoreTemplates: true}
   cases:
   - name: only the workload's own labels count
@@ -90,6 +90,6 @@ tests:
     object: {<<: *pod, metadata: {name: web, ownerReferences: [{<<: *owner, apiVersion: example.com/v1, kind: Database}]}}
     assertions: [{violations: 1}]
 - name: no labels
-  module: required-labels.wasm
+  library: required-labels
   parameters: {labels: []}
   invalid: true

@@ -2,7 +2,7 @@ apiVersion: witgate.dev/v1alpha1
 kind: WasmPolicy
 metadata: {name: resource-bounds}
 spec:
-  source: {module: resource-bounds}
+  source: {library: resource-bounds}
   parameters:
     requests:
       cpu: {min: 10m, max: 2}

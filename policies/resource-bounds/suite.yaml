@@ -73,13 +73,13 @@ tests:
         object: {<<: *pod, spec: {containers: [{name: large, resources: {limits: {cpu: 1, memory: 1e40}}}]}}
     assertions: [{violations: 1, message: memory limit .* is above the maximum of 4Gi}]
 - name: the defaults
-  module: resource-bounds.wasm
+  library: resource-bounds
   cases:
   - name: zero is no request and no limit
     object: &unset {<<: *pod, spec: {containers: [{name: app, resources: {requests: {cpu: 0}, limits: {cpu: 1, memory: "0"}}}]}}
     assertions: [{violations: 3}, {violations: 3, message: '(cpu request|memory request|memory limit) is not set$'}]
 - name: optional amounts and whole Pods
-  module: resource-bounds.wasm
+  library: resource-bounds
   parameters:
     requests: {}
     limits: {example.com/gpu: {max: 1, optional: true}}
@@ -102,6 +102,6 @@ tests:
     - message: '^container b: the cpu limit of 151m is more than 1.5 times the request of 100m$'
     - message: '^container b: the example.com/gpu limit of 2 '
 - name: a bound that is no quantity
-  module: resource-bounds.wasm
+  library: resource-bounds
   parameters: {limits: {memory: {max: 4GB}}}
   invalid: true

@@ -2,5 +2,5 @@ apiVersion: witgate.dev/v1alpha1
 kind: ClusterWasmPolicy
 metadata: {name: unique-ingress-hosts}
 spec:
-  source: {module: unique-ingress-hosts}
+  source: {library: unique-ingress-hosts}
   parameters: {shareWithinNamespace: false}

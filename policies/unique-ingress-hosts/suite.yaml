@@ -50,7 +50,7 @@ tests:
     inventory: *others
     assertions: [{violations: 1}, {message: the Ingress shop}]
 - name: sharing within a namespace
-  module: unique-ingress-hosts.wasm
+  library: unique-ingress-hosts
   parameters: {shareWithinNamespace: true}
   cases:
   - {name: the same namespace, object: *twin, inventory: *others, assertions: [{violations: no}]}

@@ -149,10 +149,9 @@ async fn shared_object(report: &mut Report, counters: &Counters<'_>) -> Result<(
 }
 
 async fn budgets(report: &mut Report, counters: &Counters<'_>) -> Result<()> {
-    let (admin, count, name) = (counters.cluster.admin(), setting("NAMESPACES", 2000), "disruption-budget");
+    let (admin, count) = (counters.cluster.admin(), setting("NAMESPACES", 2000));
     let deployment = |number| ("default".to_owned(), workload("Deployment", &format!("app-{number}"), 2));
     apply_all(admin, (0..count).map(deployment)).await?;
-    store(admin, Owner::Cluster, name, &witgate_test_guests::bytes(name)).await;
     let shipped = documents(&std::fs::read_to_string(repository().join("policies/disruption-budget/template.yaml"))?);
     admin.apply(&shipped[0]).await?;
     let took = counters.in_place(&shipped[1]).await?;

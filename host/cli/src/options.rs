@@ -73,7 +73,7 @@ impl SandboxOptions {
             cache_dir: self.cache_dir.clone().or_else(users_cache),
             compiler: vec![program.into(), "compile-component".into()],
         })?;
-        Ok(Evaluator::new(sandbox, witgate_embedded::ENGINES))
+        Ok(Evaluator::new(sandbox, witgate_embedded::ENGINES, witgate_embedded::LIBRARY))
     }
 }
 

@@ -49,6 +49,8 @@ impl<Spec> Revision<Spec> {
                 self.module = Some(pull.revision()?);
                 self.receipt = Some(pull.receipt().to_owned());
             }
+            // No earlier version of the library exists, so a last good revision runs on this replica's too.
+            Source::Library(_) => {}
             Source::File(_) | Source::Inline(_) | Source::Rule(_) => {}
         }
         Ok(self)

@@ -8,12 +8,13 @@ use tokio::sync::broadcast;
 use weak_table::WeakValueHashMap;
 use witgate_api::model::{Id, Owner};
 use witgate_limits::Limits;
-use witgate_sandbox::{Component, EngineImage, Sandbox};
+use witgate_sandbox::{Component, EngineImage, LibraryImage, Sandbox};
 
 use crate::{
     SyncedData,
     engines::Engines,
     guest::CheckedSource,
+    library::LibraryModule,
     quota::{ADVISORY_SHARE, MemoryQuota, SHARE},
     schedule::Scheduler,
 };
@@ -25,6 +26,7 @@ pub struct Evaluator(pub(crate) Arc<Parts>);
 pub(crate) struct Parts {
     pub(crate) sandbox: Sandbox,
     pub(crate) engines: Engines,
+    pub(crate) library: Vec<LibraryModule>,
     pub(crate) scheduler: Scheduler,
     pub(crate) quota: MemoryQuota,
     /// For the policies that cannot deny, which are counted apart.
@@ -51,9 +53,10 @@ pub(crate) struct Meter {
 }
 
 impl Evaluator {
-    pub fn new(sandbox: Sandbox, engines: &'static [EngineImage]) -> Self {
+    pub fn new(sandbox: Sandbox, engines: &'static [EngineImage], library: &'static [LibraryImage]) -> Self {
         Self(Arc::new(Parts {
             engines: Engines::new(sandbox.clone(), engines),
+            library: library.iter().map(LibraryModule::new).collect(),
             scheduler: Scheduler::new(sandbox.limits(), sandbox.thread_stack_size()),
             quota: MemoryQuota::of_calls(SHARE, sandbox.limits()),
             advisory_quota: MemoryQuota::of_calls(ADVISORY_SHARE, sandbox.limits()),

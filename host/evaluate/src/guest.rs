@@ -119,6 +119,9 @@ pub enum LoadError {
     WrongWorld { found: GuestKind, wanted: GuestKind },
     #[error("the module is written in {0}, for which this version of witgate has no engine")]
     Language(String),
+    /// The name, with advice.
+    #[error("the library of witgate {version} has no module {0}", version = env!("CARGO_PKG_VERSION"))]
+    NotInLibrary(String),
     /// Lines and columns count from 1, and 0 means unknown. `text` is that line of the source.
     #[error("{}", show_source(.file, *.line, *.column, .message, .text))]
     Source { file: String, line: u32, column: u32, message: String, text: String },

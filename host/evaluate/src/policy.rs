@@ -5,11 +5,13 @@ use std::{
     time::SystemTime,
 };
 
+use itertools::Itertools;
+use serde::Deserialize;
 use witgate_api::{
     model::{Enforcement, Id, Point, Policy},
     resources::{Action, InvalidSpec, KindSelector, Location, Operation},
 };
-use witgate_sandbox::{GroupKind, GuestKind};
+use witgate_sandbox::{Description, GroupKind, GuestKind};
 use witgate_semantics::NAMESPACE_NAME_LABEL;
 
 use crate::{
@@ -39,6 +41,11 @@ impl Evaluator {
             let selector = |GroupKind { group, kind }| KindSelector { api_groups: vec![group], kinds: vec![kind] };
             policy.matches.kinds = component.description().kinds.iter().cloned().map(selector).collect();
         }
+        if let Code::Component(component) = &code
+            && policy.matches.operations.is_empty()
+        {
+            policy.matches.operations = described_operations(component.description());
+        }
         default_operations(&mut policy);
         let matcher = Matcher::new(&policy.matches)?;
         for (index, entry) in policy.rollout.action_overrides.iter().enumerate() {
@@ -61,6 +68,21 @@ impl Evaluator {
         }
         Ok(loaded)
     }
+}
+
+/// The operations that a module checks unless its resource says otherwise. Empty if it leaves that open.
+///
+/// The contract's `description` is released and has no such field, so they are a keyword of the parameters' schema.
+pub fn described_operations(description: &Description) -> Vec<Operation> {
+    #[derive(Deserialize)]
+    struct Keywords {
+        #[serde(rename = "x-witgate-operations")]
+        operations: Vec<Operation>,
+    }
+    let keywords = description.parameters_schema.as_deref().and_then(|schema| serde_json::from_str(schema).ok());
+    keywords
+        .map(|Keywords { operations }| operations.into_iter().unique_by(|one| one.name()).collect())
+        .unwrap_or_default()
 }
 
 fn default_operations(policy: &mut Policy) {
@@ -100,6 +122,12 @@ impl LoadedPolicy {
     /// `sha256:…` of the component or the source. Empty for a broken policy.
     pub fn digest(&self) -> &str {
         self.guest.digest()
+    }
+
+    /// Its operations, if they are those that its module describes.
+    pub fn described_operations(&self) -> Vec<Operation> {
+        let described = self.guest.description().map(described_operations);
+        described.filter(|described| *described == self.policy.matches.operations).unwrap_or_default()
     }
 
     pub fn mutates(&self) -> bool {

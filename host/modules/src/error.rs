@@ -1,3 +1,4 @@
+use witgate_evaluate::LoadError;
 use witgate_limits::Breach;
 
 use crate::oci::OciError;
@@ -9,6 +10,8 @@ pub enum ModuleError {
     NotFound { kind: &'static str, name: String },
     #[error("{kind} {name:?} has no revision {digest:?}; push that build again, or pin one in its spec.revisions")]
     NoRevision { kind: &'static str, name: String, digest: String },
+    #[error("{0}")]
+    NotInLibrary(String),
     #[error("spec.source.file works only offline; upload the file with `witgate push` and set spec.source.module")]
     File,
     #[error("the module's chunk {0} is missing; push the module again")]
@@ -32,11 +35,21 @@ pub enum ModuleError {
     NotStored { is_full: bool, cause: String },
 }
 
+impl From<LoadError> for ModuleError {
+    fn from(error: LoadError) -> Self {
+        match error {
+            LoadError::NotInLibrary(_) => Self::NotInLibrary(error.to_string()),
+            _ if error.is_transient() => Self::Unavailable(error.to_string()),
+            _ => Self::Refused(error.to_string()),
+        }
+    }
+}
+
 impl ModuleError {
     /// The reason of a `Ready` condition.
     pub fn reason(&self) -> &'static str {
         match self {
-            Self::NotFound { .. } | Self::NoRevision { .. } => "ModuleNotFound",
+            Self::NotFound { .. } | Self::NoRevision { .. } | Self::NotInLibrary(_) => "ModuleNotFound",
             Self::File => "InvalidSpec",
             Self::MissingChunk(_) => "ModuleIncomplete",
             Self::Damaged(_) | Self::TooLarge(_) | Self::Refused(_) => "InvalidModule",

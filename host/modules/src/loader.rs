@@ -77,9 +77,9 @@ impl Loader {
         if let Some(known) = self.known(owner, revision) {
             return known;
         }
-        let compiled = match self.evaluator.compile(owner, bytes).await {
-            Err(error) if error.is_transient() => return Err(ModuleError::Unavailable(error.to_string())),
-            compiled => compiled.map_err(|error| ModuleError::Refused(error.to_string())),
+        let compiled = match self.evaluator.compile(owner, bytes).await.map_err(ModuleError::from) {
+            Err(error) if error.is_transient() => return Err(error),
+            compiled => compiled,
         };
         let mut owners = self.owners.lock();
         let loads = owners.entry(owner.clone()).or_default();

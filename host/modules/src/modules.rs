@@ -170,6 +170,9 @@ impl Modules {
     pub async fn code(&self, owner: &Owner, source: &Source) -> Result<(Code, Option<ModuleRevision>), ModuleError> {
         match source {
             Source::Inline(program) => Ok((Code::Inline(program.clone()), None)),
+            Source::Library(name) => {
+                Ok((Code::Component(self.0.loader.evaluator.library_module(owner, name).await?), None))
+            }
             Source::Rule(_) => Ok((Code::None, None)),
             Source::File(_) => Err(ModuleError::File),
             Source::Oci(_) => Err(ModuleError::Pulling),

@@ -52,11 +52,11 @@ fn can_reserve(bytes: u64) -> bool {
     }
 }
 
-/// Compiles a trusted engine for [`EngineImage::precompiled`](crate::EngineImage), given Rust's target triple.
+/// Compiles an [engine](crate::EngineImage) or a [module of the library](crate::LibraryImage), given Rust's target triple.
 ///
 /// The code suits any processor of that architecture from the last decade, not just this one.
 #[expect(unsafe_code, reason = "wasmtime cannot vouch for arbitrary Cranelift flags")]
-pub fn precompile_engine(component: &[u8], target: &str) -> Result<Vec<u8>, LoadError> {
+pub fn precompile(component: &[u8], target: &str) -> Result<Vec<u8>, LoadError> {
     let mut config = Layout::Roomy.config();
     config.target(target).map_err(LoadError::host)?;
     if target.starts_with("x86_64") {

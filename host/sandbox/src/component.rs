@@ -1,4 +1,4 @@
-//! An uploaded policy or template, which is untrusted.
+//! A policy or template that is a component. All are run as untrusted, those of the library too.
 
 use std::{fmt, sync::OnceLock, thread};
 
@@ -11,7 +11,8 @@ use wasmtime::{
 use witgate_limits::Limit;
 
 use crate::{
-    Answer, Call, CallError, Claim, Description, Effort, LoadError, RenderStep, ReviewStep, Sandbox, compiler,
+    Answer, Call, CallError, Claim, Description, Effort, LibraryImage, LoadError, RenderStep, ReviewStep, Sandbox,
+    compiler,
     error::excerpt,
     package::{self, PackagedSource, Unpacked},
     runtime::{Allocator, Compiled},
@@ -104,6 +105,16 @@ impl Sandbox {
 }
 
 impl Component {
+    pub(crate) fn of_library(
+        sandbox: &Sandbox,
+        loaded: &wasmtime::component::Component,
+        image: &LibraryImage,
+    ) -> Result<Self, LoadError> {
+        let (code, description) = CompiledGuest::link(sandbox, loaded)?;
+        let body = Body::Compiled { code, description, guest_size: image.size, is_package: false };
+        Ok(Self { body, digest: image.digest.to_owned() })
+    }
+
     /// The [`digest`] of the whole file.
     pub fn digest(&self) -> &str {
         &self.digest
@@ -221,9 +232,12 @@ impl CompiledGuest {
             .load_compiled(Allocator::Pooled, &compiled)
             .or_else(|_| sandbox.load_compiled(Allocator::OnDemand, &compiled))?;
         drop(compiled);
+        Self::link(sandbox, &component)
+    }
 
-        let kind = GuestKind::of(&component)?;
-        let code = Self { kind, sandbox: sandbox.clone(), linked: wasi::link(&component)?, overflow: OnceLock::new() };
+    fn link(sandbox: &Sandbox, component: &wasmtime::component::Component) -> Result<(Self, Description), LoadError> {
+        let kind = GuestKind::of(component)?;
+        let code = Self { kind, sandbox: sandbox.clone(), linked: wasi::link(component)?, overflow: OnceLock::new() };
         // On a thread of its own, so that loading asks nothing of the caller's stack.
         let description = thread::scope(|scope| {
             let thread = thread::Builder::new().stack_size(sandbox.thread_stack_size());

@@ -20,7 +20,7 @@ pub struct EngineImage {
     /// Its directory under `engines/`.
     pub name: &'static str,
     pub component: &'static [u8],
-    /// The output of [`precompile_engine`](crate::precompile_engine), or nothing. It is run unchecked.
+    /// The output of [`precompile`](crate::precompile), or nothing. It is run unchecked.
     pub precompiled: &'static [u8],
 }
 
@@ -41,7 +41,7 @@ pub struct Engine {
 impl Sandbox {
     /// Loads one of witgate's own engines.
     pub fn engine(&self, image: &EngineImage) -> Result<Engine, LoadError> {
-        let embedded = self.load_embedded(image.precompiled);
+        let embedded = self.load_embedded(image.precompiled, Allocator::InPlace, Allocator::OnDemand);
         let precompiled = embedded.is_ok();
         let component = embedded.or_else(|error| {
             tracing::info!(engine = image.name, %error, "the precompiled engine does not suit this machine");

@@ -1,7 +1,7 @@
 //! Compiles and runs guests under limits.
 //!
-//! Start at [`Sandbox`]. It loads an uploaded [`Component`], or one of witgate's own language [`Engine`]s. Every method
-//! blocks, and a thread that calls a guest needs a stack of [`Sandbox::thread_stack_size`].
+//! Start at [`Sandbox`]. It loads a [`Component`], uploaded or from the library, or one of witgate's own language
+//! [`Engine`]s. Every method blocks, and a thread that calls a guest needs a stack of [`Sandbox::thread_stack_size`].
 //!
 //! - An uploaded component is compiled in a child process, and gets a fresh instance for every call.
 //! - Every call, instantiation included, is bounded in CPU time, wall-clock time, memory, stack, output and log. Going
@@ -15,6 +15,7 @@ mod compiler;
 mod component;
 mod engine;
 mod error;
+mod library;
 pub mod package;
 mod runtime;
 mod store;
@@ -25,11 +26,12 @@ use wasmtime::component::{ComponentType, Lift, Lower};
 
 pub use crate::{
     call::Call,
-    codegen::precompile_engine,
+    codegen::precompile,
     compiler::{Effort, compile_child},
     component::{Component, GuestKind, digest},
     engine::{Engine, EngineImage, EngineInstance},
     error::{CallError, LoadError, SetupError},
+    library::LibraryImage,
     runtime::{Config, Sandbox},
     store::with_growth_permission,
 };

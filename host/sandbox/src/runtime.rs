@@ -27,11 +27,11 @@ use crate::{
     ticker::Ticker,
 };
 
-/// Calls that the pool serves at once. Any more are served on demand.
+/// Calls that a pool serves at once. Any more are served on demand.
 pub(crate) const POOL_SLOTS: u32 = 128;
 const TABLES_PER_SLOT: u32 = 4;
 
-/// How an instance gets its memory. The same compiled code suits all three.
+/// How an instance gets its memory. The same compiled code suits them all.
 #[derive(Clone, Copy)]
 pub(crate) enum Allocator {
     /// From slots that are reused, which makes a fresh instance cheap.
@@ -40,9 +40,11 @@ pub(crate) enum Allocator {
     OnDemand,
     /// As on demand, for code that runs from where it lies in the executable.
     InPlace,
+    /// Both pooled and in place. It has a pool of its own, since an engine makes all its code runnable in one way.
+    PooledInPlace,
 }
 
-type Engines = [OnceLock<Result<wasmtime::Engine, LoadError>>; 3];
+type Engines = [OnceLock<Result<wasmtime::Engine, LoadError>>; 4];
 
 /// How to set up a [`Sandbox`].
 #[derive(Clone, Debug)]
@@ -96,18 +98,15 @@ impl Sandbox {
     fn new_engine(&self, allocator: Allocator) -> Result<wasmtime::Engine, LoadError> {
         let mut config = self.0.layout.config();
         config.max_wasm_stack(self.limits().stack.0).async_stack_size(self.thread_stack_size());
-        match allocator {
-            Allocator::Pooled => {
-                allow_many_files();
-                if self.0.layout == Layout::Compact {
-                    return Err(LoadError::host("too little address space for a pool"));
-                }
-                config.allocation_strategy(self.pool());
+        if matches!(allocator, Allocator::Pooled | Allocator::PooledInPlace) {
+            allow_many_files();
+            if self.0.layout == Layout::Compact {
+                return Err(LoadError::host("too little address space for a pool"));
             }
-            Allocator::OnDemand => {}
-            Allocator::InPlace => {
-                config.with_custom_code_memory(Some(Arc::new(EmbeddedCode)));
-            }
+            config.allocation_strategy(self.pool());
+        }
+        if matches!(allocator, Allocator::InPlace | Allocator::PooledInPlace) {
+            config.with_custom_code_memory(Some(Arc::new(EmbeddedCode)));
         }
         wasmtime::Engine::new(&config).map_err(LoadError::host)
     }
@@ -175,22 +174,28 @@ impl Sandbox {
         loaded.map_err(LoadError::host)
     }
 
-    /// Loads the output of [`precompile_engine`](crate::precompile_engine). Code that starts on a page is not copied,
-    /// so only the pages that run are ever read from the executable.
+    /// Loads the output of [`precompile`](crate::precompile). Code that starts on a page is not copied,
+    /// so only the pages that run are ever read from the executable. It gets the allocator `in_place`, and other code
+    /// gets `copied`.
     #[expect(unsafe_code, reason = "loading machine code")]
-    pub(crate) fn load_embedded(&self, code: &'static [u8]) -> Result<Component, LoadError> {
+    pub(crate) fn load_embedded(
+        &self,
+        code: &'static [u8],
+        in_place: Allocator,
+        copied: Allocator,
+    ) -> Result<Component, LoadError> {
         // Wasmtime knows code by its address, so each image can be loaded in place only once in a process.
         static CLAIMED: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
         let address = code.as_ptr().addr();
-        let in_place = cfg!(target_os = "linux")
+        let can_stay = cfg!(target_os = "linux")
             && address.is_multiple_of(rustix::param::page_size())
             && CLAIMED.lock().is_ok_and(|mut claimed| claimed.insert(address));
         // SAFETY: the build embedded wasmtime's own output, which is immutable and lives for ever.
         let loaded = unsafe {
-            if in_place {
-                Component::deserialize_raw(self.wasmtime_engine(Allocator::InPlace)?, NonNull::from(code))
+            if can_stay {
+                Component::deserialize_raw(self.wasmtime_engine(in_place)?, NonNull::from(code))
             } else {
-                Component::deserialize(self.wasmtime_engine(Allocator::OnDemand)?, code)
+                Component::deserialize(self.wasmtime_engine(copied)?, code)
             }
         };
         loaded.map_err(LoadError::host)

@@ -1,7 +1,8 @@
 //! `witgate-guests`: builds this repository's guests for its build scripts, and compiles components for its tests.
 //!
 //! `build OUT TRIPLE DIR...` writes `OUT/NAME.wasm` for each package directory. An engine goes to `OUT/engines/`, with
-//! its machine code for TRIPLE in `NAME.cwasm`. Files that would not change are left alone.
+//! its machine code for TRIPLE in `NAME.cwasm`. A module of the library also gets `NAME.cwasm`, `NAME.deflate` and
+//! `NAME.digest` in `OUT/policies/`. Files that would not change are left alone.
 
 use std::{
     env, fs,
@@ -10,7 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use witgate_sandbox::{LoadError, compile_child, precompile_engine};
+use witgate_sandbox::{LibraryImage, LoadError, compile_child, precompile};
 use witgate_toolchain::build_component;
 
 fn main() -> Result<ExitCode> {
@@ -31,27 +32,35 @@ fn main() -> Result<ExitCode> {
 fn build(dir: &Path, out: &Path, triple: &str) -> Result<()> {
     let component = build_component(dir)?;
     let name = dir.file_name().context("a guest's directory needs a name")?;
-    if !dir.parent().is_some_and(|parent| parent.ends_with("engines")) {
-        return replace(&out.join(name).with_added_extension("wasm"), &component);
+    let is_in = |parent: &&str| dir.parent().is_some_and(|found| found.ends_with(parent));
+    let embedded = ["engines", "policies"].into_iter().find(is_in);
+    if embedded != Some("engines") {
+        replace(&out.join(name).with_added_extension("wasm"), &component)?;
     }
+    let Some(parent) = embedded else { return Ok(()) };
 
-    let wasm = out.join("engines").join(name).with_added_extension("wasm");
-    let precompiled = wasm.with_extension("cwasm");
+    let file = |extension| out.join(parent).join(name).with_added_extension(extension);
     let stamp = out.join(name).with_added_extension("compiled");
+    let digest = witgate_sandbox::digest(&component);
     let build_time_of_tool = env::current_exe()?.metadata()?.modified()?;
-    let inputs = format!("{} {triple} {build_time_of_tool:?}", witgate_sandbox::digest(&component));
-    if precompiled.exists() && fs::read_to_string(&stamp).is_ok_and(|recorded| recorded == inputs) {
+    let inputs = format!("{digest} {triple} {build_time_of_tool:?}");
+    if file("cwasm").exists() && fs::read_to_string(&stamp).is_ok_and(|recorded| recorded == inputs) {
         return Ok(());
     }
-    let code = match precompile_engine(&component, triple) {
+    let code = match precompile(&component, triple) {
         Err(LoadError::Host(cause)) => {
-            println!("cargo::warning=the {} engine will be compiled when it is first used: {cause}", name.display());
+            println!("cargo::warning={parent}/{} will be compiled when it is first used: {cause}", name.display());
             Vec::new()
         }
         code => code.with_context(|| format!("compiling {}", dir.display()))?,
     };
-    replace(&precompiled, &code)?;
-    replace(&wasm, &component)?;
+    replace(&file("cwasm"), &code)?;
+    if parent == "engines" {
+        replace(&file("wasm"), &component)?;
+    } else {
+        replace(&file("deflate"), &LibraryImage::compress(&component))?;
+        replace(&file("digest"), digest.as_bytes())?;
+    }
     replace(&stamp, inputs.as_bytes())
 }
 

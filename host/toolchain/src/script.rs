@@ -45,20 +45,20 @@ const OUTER_SETTINGS: &[&str] = &[
 
 /// Where the guests are.
 pub struct Built {
-    /// Holds `NAME.wasm`, and for engines `engines/NAME.wasm` and `engines/NAME.cwasm`.
+    /// Laid out as `witgate-guests` writes it.
     pub dir: PathBuf,
     /// The `witgate-guests` program.
     pub tool: PathBuf,
     /// The target directory of the second cargo.
     pub target_dir: PathBuf,
-    /// The guests that were asked for, in order. Of ready-built ones, the engines.
+    /// The guests that were asked for, in order. Of ready-built ones, those that are precompiled.
     pub names: Vec<String>,
 }
 
-/// Builds every guest directly under `parents` and hands the result to `finish`, or fails the build with one line.
-/// Paths start at the repository's root.
-pub fn run(parents: &[&str], finish: impl FnOnce(Built) -> Result<(), Error>) {
-    if let Err(error) = build(parents).and_then(finish) {
+/// Builds every guest directly under `parent` and hands the result to `finish`, or fails the build with one line.
+/// The path starts at the repository's root.
+pub fn run(parent: &str, finish: impl FnOnce(Built) -> Result<(), Error>) {
+    if let Err(error) = build(parent).and_then(finish) {
         println!("cargo::error={error}");
     }
 }
@@ -72,32 +72,30 @@ fn variable(name: &str) -> String {
     env::var(name).unwrap_or_default()
 }
 
-fn build(parents: &[&str]) -> Result<Built, Error> {
+fn build(parent: &str) -> Result<Built, Error> {
     let package = PathBuf::from(variable("CARGO_MANIFEST_DIR"));
     let root = package.ancestors().nth(2).unwrap_or(&package);
     let triple = variable("TARGET");
     let target_dir = outer_target_dir(&triple).join("guests");
     println!("cargo::rerun-if-env-changed={READY_BUILT}");
     if let Some(dir) = env::var_os(READY_BUILT).map(PathBuf::from) {
-        let listed = dir.join("engines");
-        let is_component = |path: &Path| path.extension().is_some_and(|extension| extension == "wasm");
-        let names = names(&children(&listed, is_component)?, Path::file_stem);
-        println!("cargo::rerun-if-changed={}", listed.display());
+        let listed = dir.join(parent);
+        let is_precompiled = |path: &Path| path.extension().is_some_and(|extension| extension == "cwasm");
+        let precompiled = if listed.is_dir() { children(&listed, is_precompiled)? } else { Vec::new() };
+        let names = names(&precompiled, Path::file_stem);
+        println!("cargo::rerun-if-changed={}", dir.display());
         return Ok(Built { tool: dir.join("witgate-guests"), dir, target_dir, names });
     }
 
     let mut sources: Vec<_> = COMMON_SOURCES.iter().map(|path| root.join(path)).collect();
-    for parent in parents.iter().chain(&["engines"]) {
+    for parent in [parent, "engines"] {
         sources.extend(children(&root.join(parent), |path| !path.ends_with("target"))?);
     }
     for source in sources {
         println!("cargo::rerun-if-changed={}", source.display());
     }
     require_wasm_target(root)?;
-    let mut packages = Vec::new();
-    for parent in parents {
-        packages.extend(children(&root.join(parent), is_guest)?);
-    }
+    let packages = children(&root.join(parent), is_guest)?;
     let names = names(&packages, Path::file_name);
     let dir = target_dir.join("built").join(&triple);
     let program = target_dir.join("tool/witgate-guests");
@@ -110,8 +108,7 @@ fn build(parents: &[&str]) -> Result<Built, Error> {
     output(nested(&mut cargo, &target_dir))?.ok_or_else(|| Error::Build(program.clone()))?;
     let mut builder = Command::new(&program);
     builder.arg("build").arg(&dir).arg(&triple).args(&packages);
-    let warnings =
-        output(nested(&mut builder, &target_dir))?.ok_or_else(|| Error::Build(parents.join(" or ").into()))?;
+    let warnings = output(nested(&mut builder, &target_dir))?.ok_or_else(|| Error::Build(parent.into()))?;
     print!("{warnings}");
     Ok(Built { dir, tool: program, target_dir, names })
 }

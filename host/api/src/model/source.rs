@@ -10,12 +10,20 @@ use super::{Artifact, Rule};
 pub enum Source {
     /// An uploaded module of the same owner.
     Module(String),
+    /// A module that ships in the binary.
+    Library(String),
     Oci(Arc<Artifact>),
     /// A component beside the manifest. It exists only offline.
     File(PathBuf),
     Inline(Arc<Program>),
     /// No code at all.
     Rule(Arc<Rule>),
+}
+
+impl Source {
+    pub fn library(&self) -> Option<&str> {
+        if let Self::Library(name) = self { Some(name) } else { None }
+    }
 }
 
 /// Text for one of the engines. The host never parses it.

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use super::{InvalidSpec, KindSelector, Match, ModuleRevision, OciSource, Rollout, common};
+use super::{InvalidSpec, KindSelector, Match, ModuleRevision, OciSource, Operation, Rollout, common};
 use crate::{
     compression::{compress, expand},
     model::{Conventions, Enforcement, Id, Language, Policy, Program, Source},
@@ -43,9 +43,13 @@ pub struct PolicySpec {
 #[serde(transparent)]
 pub struct ClusterPolicySpec(pub PolicySpec);
 
-/// The policy's code. Set exactly one of `module`, `oci`, `rego`, `cel` and `file`.
+/// The policy's code. Set exactly one of `library`, `module`, `oci`, `rego`, `cel` and `file`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PolicySource {
+    /// The name of a module of witgate's built-in library, which `witgate inspect` lists. An upgrade of witgate upgrades
+    /// the module.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub library: Option<String>,
     /// The name of a WasmModule in the same namespace. For a cluster policy, the name of a ClusterWasmModule. Append
     /// `@sha256:…` to run one fixed revision.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -137,6 +141,9 @@ pub struct ActivePolicy {
     pub generation: i64,
     /// The policy's spec at that revision, as JSON. A large spec is compressed and in base64.
     pub spec: String,
+    /// The module of the library, if the source is one. `digest` is that of the lease holder's version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub library: Option<String>,
     /// The component, if the source is a module or in a registry. witgate keeps its chunks while it is named here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub module: Option<ModuleRevision>,
@@ -147,6 +154,9 @@ pub struct ActivePolicy {
     /// The kinds that the policy checks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kinds: Vec<KindSelector>,
+    /// The operations that the policy checks, if its module has chosen them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub operations: Vec<Operation>,
     /// Whether the policy may patch objects.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub mutates: bool,
@@ -182,9 +192,10 @@ pub struct PolicyFailure {
 
 impl PolicySpec {
     pub fn to_model(&self, id: Id) -> Result<Policy, InvalidSpec> {
-        let PolicySource { module, registry, rego, cel, file } = &self.source;
+        let PolicySource { library, module, registry, rego, cel, file } = &self.source;
         let inline = |text| Source::Inline(Arc::new(Program::single(Language::Rego, "spec.source.rego", text)));
         let source = common::one_source([
+            ("library", library.clone().map(Source::Library)),
             ("module", module.clone().map(Source::Module)),
             ("oci", registry.to_model()?),
             ("rego", rego.as_deref().map(inline)),

@@ -120,10 +120,14 @@ pub struct FieldSelector {
 #[serde(transparent)]
 pub struct ClusterTemplateSpec(pub TemplateSpec);
 
-/// The template's code. Set exactly one of `module`, `oci`, `jinja`, `goTemplate` and `file`.
+/// The template's code. Set exactly one of `library`, `module`, `oci`, `jinja`, `goTemplate` and `file`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TemplateSource {
+    /// The name of a module of witgate's built-in library, which `witgate inspect` lists. An upgrade of witgate upgrades
+    /// the module.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub library: Option<String>,
     /// The name of a WasmModule in the same namespace. For a cluster template, the name of a ClusterWasmModule.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub module: Option<String>,
@@ -217,6 +221,9 @@ pub struct ActiveTemplate {
     pub digest: String,
     /// The template's generation at that revision.
     pub generation: i64,
+    /// The module of the library, if the source is one. `digest` is that of the lease holder's version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub library: Option<String>,
     /// The component, if the source is a module or in a registry. witgate keeps its chunks while it is named here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub module: Option<ModuleRevision>,
@@ -291,11 +298,12 @@ impl TemplateSpec {
     }
 
     pub fn to_model(&self, id: Id) -> Result<Template, InvalidSpec> {
-        let TemplateSource { module, registry, jinja, go_template, file } = &self.source;
+        let TemplateSource { library, module, registry, jinja, go_template, file } = &self.source;
         let inline = |language, field, text: &Option<String>| {
             Some(Source::Inline(Arc::new(Program::single(language, field, text.as_ref()?))))
         };
         let source = common::one_source([
+            ("library", library.clone().map(Source::Library)),
             ("module", module.clone().map(Source::Module)),
             ("oci", registry.to_model()?),
             ("jinja", inline(Language::Jinja, "spec.source.jinja", jinja)),

@@ -36,6 +36,7 @@ use crate::{
 };
 
 const FILE: &str = "spec.source.file";
+const LIBRARY: &str = "spec.source.library";
 const MODULE: &str = "spec.source.module";
 const OCI: &str = "spec.source.oci";
 
@@ -66,6 +67,10 @@ impl<'a> Loader<'a> {
         let (field, bytes) = match source {
             Source::Rule(_) => return Ok(Code::None),
             Source::Inline(program) => return Ok(Code::Inline(program.clone())),
+            Source::Library(name) => {
+                let module = self.evaluator.library_module(&id.owner(), name).await;
+                return module.map(Code::Component).map_err(|error| manifest.site.error(LIBRARY, error));
+            }
             Source::File(path) => (FILE, self.read_relative(manifest, FILE, path.as_ref())?),
             Source::Module(reference) => (MODULE, self.module(id, ModuleReference::parse(reference), manifest)?),
             Source::Oci(artifact) => {

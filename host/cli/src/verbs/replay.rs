@@ -12,6 +12,7 @@ use witgate_modules::Store;
 
 use super::{
     decisions::{DecisionSource, write_details},
+    inspect::warn_of_other_library,
     push::read_component,
 };
 use crate::{
@@ -50,6 +51,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let evaluator = args.sandbox.evaluator_with(&answer.limits)?;
     let code = code(&args, &cluster, &evaluator, replay).await?;
+    if let Some(name) = replay.policy().source.library().filter(|_| args.module.is_none()) {
+        warn_of_other_library(name, &recorded.digest);
+    }
     let replayed = replay.run(&recorded.id, &evaluator, code).await?;
 
     let is_same = verdict(replayed.as_ref()) == verdict(Some(recorded));
@@ -78,6 +82,9 @@ async fn code(args: &Args, cluster: &Cluster, evaluator: &Evaluator, replay: &Re
             fetched.with_context(|| format!("cannot fetch {}; pass that build with --module", revision.digest))?
         }
         (None, None, Source::Inline(program)) => return Ok(Code::Inline(program.clone())),
+        (None, None, Source::Library(name)) => {
+            return Ok(Code::Component(evaluator.library_module(&owner, name).await?));
+        }
         (None, None, _) => bail!("the record does not hold the policy's code; pass it with --module"),
     };
     Ok(Code::Component(evaluator.compile(&owner, bytes).await?))

@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use http::StatusCode;
 use k8s_openapi::api::{
     authentication::v1::UserInfo,
     authorization::v1::{ResourceAttributes, SubjectAccessReviewSpec},
@@ -41,7 +42,7 @@ use witgate_semantics::kubernetes::{items, text};
 use witgate_webhook::Answer;
 
 use super::Admission;
-use crate::Services;
+use crate::{Services, gate::heartbeat::older_replica};
 
 /// How long a write waits for its module to compile, to check the spec against it. The status reports on the rest.
 const COMPILE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -292,9 +293,12 @@ impl WriteCheck<'_> {
     ) -> Result<Result<Code, ModuleError>, Refusal> {
         let modules = &self.services.modules;
         let owner = self.id.owner();
+        // A policy whose registry is no longer allowed, or whose module has left the library, can still be set to `warn`.
+        let is_new = self.changes("source");
+        if source.library().is_some() && (is_new || self.changes("parameters")) {
+            self.check_replicas().await?;
+        }
         if let Source::Oci(artifact) = source {
-            // A policy from a registry that is no longer allowed can still be set to `warn`.
-            let is_new = self.old.as_ref().is_none_or(|old| old["spec"]["source"] != self.object["spec"]["source"]);
             return match modules.preview(principal, artifact, timeout).await {
                 Err(error @ ModuleError::Pull { cause: OciError::NotAllowed | OciError::Key { .. }, .. }) if is_new => {
                     Err(Refusal::invalid(format!("spec.source.oci: {error}")))
@@ -311,9 +315,26 @@ impl WriteCheck<'_> {
         };
         match tokio::time::timeout(timeout, load).await {
             Ok(Err(error @ ModuleError::File)) => Err(Refusal::invalid(error.to_string())),
+            Ok(Err(error @ ModuleError::NotInLibrary(_))) if is_new => {
+                Err(Refusal::invalid(format!("spec.source.library: {error}")))
+            }
             Ok(loaded) => Ok(loaded),
             Err(_) => Ok(Err(ModuleError::Unavailable("it is still being compiled".to_owned()))),
         }
+    }
+
+    fn changes(&self, field: &str) -> bool {
+        self.old.as_ref().is_none_or(|old| old["spec"][field] != self.object["spec"][field])
+    }
+
+    /// A replica that lacks the module or one of its parameters would fail every request that the policy matches.
+    async fn check_replicas(&self) -> Result<(), Refusal> {
+        let Some(name) = older_replica(self.services).await.map_err(Refusal::cannot("list the replicas"))? else {
+            return Ok(());
+        };
+        let cause = format!("the replica {name} runs an older witgate, whose library may lack this");
+        let advice = "try again when the upgrade has finished";
+        Err(Refusal::new(StatusCode::CONFLICT, format!("spec.source.library: {cause}; {advice}")))
     }
 
     fn warn_of_defects(&mut self, find: impl FnOnce(&ClusterFacts) -> Defects) {
@@ -329,6 +350,10 @@ impl WriteCheck<'_> {
     }
 
     fn source_field(&self) -> &'static str {
-        if self.object["spec"]["source"]["oci"].is_string() { "spec.source.oci" } else { "spec.source.module" }
+        match &self.object["spec"]["source"] {
+            source if source["oci"].is_string() => "spec.source.oci",
+            source if source["library"].is_string() => "spec.source.library",
+            _ => "spec.source.module",
+        }
     }
 }

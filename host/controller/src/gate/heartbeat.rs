@@ -1,6 +1,6 @@
 //! Notices the failed calls that no replica sees, and brings those that one does see to the lease holder.
 //!
-//! Each replica renews a Lease of its own, which holds its address, and says whether it answers and whether the
+//! Each replica renews a Lease of its own, which holds its address and version, and says whether it answers and whether the
 //! password is exposed. Calls may have failed if a Lease goes without renewal or is left behind, or if a replica turns
 //! ready while no other is.
 
@@ -21,6 +21,7 @@ use crate::{Services, certificate::Tls, publish};
 
 const LABEL: &str = "witgate.dev/replica";
 const ADDRESS: &str = "witgate.dev/address";
+const VERSION: &str = "witgate.dev/version";
 const EXPOSED: &str = "witgate.dev/exposed-password";
 
 const LIFETIME: SignedDuration = SignedDuration::from_secs(150);
@@ -105,6 +106,7 @@ impl Heartbeat {
         let Services { options, tls, leader, .. } = &self.services;
         let annotations = json!({
             ADDRESS: SocketAddr::new(options.address, options.port),
+            VERSION: env!("CARGO_PKG_VERSION"),
             // A replica that starts a moment later may not have seen that the installation is new.
             LEASE_ANSWERING: (is_ready || tls.passwords.was_unset_within(FIRST_START)).to_string(),
             EXPOSED: tls.passwords.exposed().borrow().clone().unwrap_or_default(),
@@ -204,6 +206,15 @@ pub(crate) async fn other_replicas(services: &Services) -> kube::Result<Vec<(Str
     // A replica that is gone may have left its address to this one.
     let own_address = SocketAddr::new(services.options.address, services.options.port);
     Ok(announced.filter(|(name, address)| *name != services.options.pod_name && *address != own_address).collect())
+}
+
+/// The name of a replica that runs an earlier version than this one. Those of release 0.1.0 name no version.
+pub(crate) async fn older_replica(services: &Services) -> kube::Result<Option<String>> {
+    let numbers = |version: &str| version.split(['.', '-']).map_while(|part| part.parse().ok()).collect::<Vec<u32>>();
+    let is_older =
+        |lease: &Lease| numbers(annotation(lease, VERSION).unwrap_or_default()) < numbers(env!("CARGO_PKG_VERSION"));
+    let older = leases(services).await?.into_iter().filter(is_current).find(is_older);
+    Ok(older.and_then(|lease| lease.spec?.holder_identity))
 }
 
 async fn leases(services: &Services) -> kube::Result<Vec<Lease>> {

@@ -274,6 +274,9 @@ impl Differ {
     ) -> Result<Arc<LoadedTemplate>, Problem> {
         let code = match &template.source {
             Source::Inline(program) => Code::Inline(program.clone()),
+            Source::Library(name) => {
+                Code::Component(self.evaluator.library_module(&template.id.owner(), name).await.map_err(load_problem)?)
+            }
             _ => {
                 let bytes = self.component(&template, pulled).await?;
                 Code::Component(self.evaluator.compile(&template.id.owner(), bytes).await.map_err(load_problem)?)

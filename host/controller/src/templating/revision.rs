@@ -34,7 +34,12 @@ pub(crate) struct Loaded {
 impl Loaded {
     pub(crate) fn status(&self) -> ActiveTemplate {
         let Revision { generation, module, .. } = &self.revision;
-        ActiveTemplate { digest: self.template.digest().to_owned(), generation: *generation, module: module.clone() }
+        ActiveTemplate {
+            digest: self.template.digest().to_owned(),
+            generation: *generation,
+            library: self.template.template().source.library().map(str::to_owned),
+            module: module.clone(),
+        }
     }
 }
 

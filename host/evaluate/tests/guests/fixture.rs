@@ -31,7 +31,7 @@ impl Fixture {
     pub(crate) fn new(limits: &[&str]) -> Self {
         let settings: Vec<_> = limits.iter().map(|setting| setting.parse().expect("a setting")).collect();
         let sandbox = witgate_test_guests::sandbox(Limits::with(&settings).expect("valid limits"));
-        let evaluator = Evaluator::new(sandbox, witgate_embedded::ENGINES);
+        let evaluator = Evaluator::new(sandbox, witgate_embedded::ENGINES, witgate_embedded::LIBRARY);
         Self { evaluator, policies: Vec::new(), waivers: Vec::new(), world: Files::default() }
     }
 

@@ -59,7 +59,11 @@ impl Fixture {
     }
 
     async fn of(models: impl IntoIterator<Item = Policy>) -> Self {
-        let evaluator = Evaluator::new(witgate_test_guests::sandbox(Limits::default()), witgate_embedded::ENGINES);
+        let evaluator = Evaluator::new(
+            witgate_test_guests::sandbox(Limits::default()),
+            witgate_embedded::ENGINES,
+            witgate_embedded::LIBRARY,
+        );
         let mut policies = Vec::new();
         for policy in models {
             let code =

@@ -10,14 +10,14 @@ use witgate_api::{
     GROUP,
     format::{Role, UNLOADED},
     model::{Language, Owner, Program},
-    resources::{KindSelector, ModuleReference, ModuleRevision, PolicyStatus},
+    resources::{ActivePolicy, KindSelector, ModuleReference, ModuleRevision, PolicyStatus},
 };
 use witgate_cluster::DiscoveryError;
 use witgate_controller::format::{ClusterFormat, Exported};
 use witgate_evaluate::Code;
 use witgate_manifest::KEEPS_MISTAKES;
 use witgate_modules::{ModuleError, Store};
-use witgate_sandbox::GroupKind;
+use witgate_sandbox::{Component, GroupKind};
 use witgate_semantics::kubernetes::{text, type_of};
 
 use super::Exporter;
@@ -26,6 +26,7 @@ use crate::{
     offline::{ExportedKind, describe, module_directory},
     options::check_namespace_name,
     terminal::{self, Progress},
+    verbs::inspect::warn_of_other_library,
 };
 
 /// The revisions that were written, by digest.
@@ -212,6 +213,9 @@ impl Exporter {
             None => stored["spec"].clone(),
         };
         ensure!(spec.is_object(), "it has no spec");
+        if let Some(ActivePolicy { library: Some(name), digest, .. }) = &active {
+            warn_of_other_library(name, digest);
+        }
         let source = match (active, trouble) {
             (Some(active), _) => self.export_source(stored, &spec, active.module).await,
             (None, Some(trouble)) => Err(NoCode(trouble.message.clone()).into()),
@@ -238,6 +242,13 @@ impl Exporter {
         // Without a ServiceAccount, a tenant's policy reads nothing.
         let may_read = tenant.is_none() || spec["serviceAccountName"].is_string();
         let kinds: Vec<KindSelector> = Vec::deserialize(&spec["match"]["kinds"]).unwrap_or_default();
+        if let Some(name) = given["library"].as_str() {
+            let module = self.evaluator.library_module(&owner(stored), name).await;
+            let component = module.map_err(|error| no_code_if_permanent(error.into()))?;
+            self.describe(&owner(stored), &component).await?;
+            self.add_needs(component.digest(), &kinds, tenant, may_read);
+            return Ok(given.clone());
+        }
         let revision = match (in_force, given["module"].as_str()) {
             (Some(revision), _) => revision,
             (None, Some(reference)) => self.store(stored).revision(reference).await.map_err(no_code_if_permanent)?,
@@ -259,17 +270,22 @@ impl Exporter {
         let short_digest: String = revision.digest.trim_start_matches("sha256:").chars().take(12).collect();
         let name = format!("{name}-{short_digest}");
         let path = self.export_module(stored, &name, &revision, true).await?;
-        let reads = self.modules.reads.get(&revision.digest).into_iter().flatten().filter(|_| may_read);
+        self.add_needs(&revision.digest, &kinds, tenant, may_read);
+        Ok(json!({"file": format!("{}{path}", "../".repeat(if tenant.is_some() { 3 } else { 2 }))}))
+    }
+
+    /// Adds what a policy on `kinds` needs of the cluster, if it runs the component with this digest.
+    fn add_needs(&mut self, digest: &str, kinds: &[KindSelector], tenant: Option<&str>, may_read: bool) {
+        let reads = self.modules.reads.get(digest).into_iter().flatten().filter(|_| may_read);
         for resource in reads.filter_map(|read| self.reader.kind(&read.group, &read.kind)) {
             self.needs.add_read(resource, tenant);
         }
-        if let Some(described) = self.modules.claims.get(&revision.digest).cloned() {
-            self.add_claims(if kinds.is_empty() { &described } else { &kinds }, tenant);
+        if let Some(described) = self.modules.claims.get(digest).cloned() {
+            self.add_claims(if kinds.is_empty() { &described } else { kinds }, tenant);
         }
-        if let Some(described) = self.modules.merges.get(&revision.digest) {
-            self.needs.add_schemas(if kinds.is_empty() { described } else { &kinds });
+        if let Some(described) = self.modules.merges.get(digest) {
+            self.needs.add_schemas(if kinds.is_empty() { described } else { kinds });
         }
-        Ok(json!({"file": format!("{}{path}", "../".repeat(if tenant.is_some() { 3 } else { 2 }))}))
     }
 
     async fn claims_keys_inline(&self, stored: &Value, source: &Value) -> anyhow::Result<bool> {
@@ -309,20 +325,24 @@ impl Exporter {
                 Err(error) if error.is_transient() => return Err(error.into()),
                 Err(error) => bail!(NoCode(error.to_string())),
             };
-            let description = component.description();
-            self.modules.reads.insert(key.1.clone(), description.reads.clone());
-            let selector = |GroupKind { group, kind }| KindSelector { api_groups: vec![group], kinds: vec![kind] };
-            let described: Vec<_> = description.kinds.iter().cloned().map(selector).collect();
-            if description.mutates && component.source().is_some_and(|source| source.language == Language::Cel.engine())
-            {
-                self.modules.merges.insert(key.1.clone(), described.clone());
-            }
-            if self.evaluator.claims_keys(&key.0, &Code::Component(component.clone())).await? {
-                self.modules.claims.insert(key.1.clone(), described);
-            }
+            self.describe(&key.0, &component).await?;
         }
         self.modules.paths.insert(key, path.clone());
         Ok(path)
+    }
+
+    async fn describe(&mut self, owner: &Owner, component: &Arc<Component>) -> anyhow::Result<()> {
+        let description = component.description();
+        self.modules.reads.insert(component.digest().to_owned(), description.reads.clone());
+        let selector = |GroupKind { group, kind }| KindSelector { api_groups: vec![group], kinds: vec![kind] };
+        let described: Vec<_> = description.kinds.iter().cloned().map(selector).collect();
+        if description.mutates && component.source().is_some_and(|source| source.language == Language::Cel.engine()) {
+            self.modules.merges.insert(component.digest().to_owned(), described.clone());
+        }
+        if self.evaluator.claims_keys(owner, &Code::Component(component.clone())).await? {
+            self.modules.claims.insert(component.digest().to_owned(), described);
+        }
+        Ok(())
     }
 
     fn store(&self, user: &Value) -> Store {

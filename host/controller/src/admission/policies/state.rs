@@ -6,7 +6,7 @@ use kube::api::ObjectMeta;
 use tokio::task::AbortHandle;
 use witgate_api::{
     model::{Id, Point},
-    resources::{ActivePolicy, AuditCounts, InvalidSpec, PolicyFailure, PolicySource, PolicySpec, PolicyStatus},
+    resources::{ActivePolicy, AuditCounts, InvalidSpec, Match, PolicyFailure, PolicySource, PolicySpec, PolicyStatus},
 };
 use witgate_cluster::Key;
 use witgate_evaluate::{Defects, Gap, LoadedPolicy};
@@ -229,9 +229,12 @@ impl PolicyState {
         let source = PolicySource { module: Some(String::new()), ..PolicySource::default() };
         let mut spec = PolicySpec { source, ..spec.clone() };
         let active = self.stored.status.active.as_ref();
-        let kinds = &mut spec.matches.get_or_insert_default().kinds;
+        let Match { kinds, operations, .. } = spec.matches.get_or_insert_default();
         if let Some(ActivePolicy { kinds: described, .. }) = active.filter(|_| kinds.is_empty()) {
             kinds.clone_from(described);
+        }
+        if let Some(ActivePolicy { operations: described, .. }) = active.filter(|_| operations.is_empty()) {
+            operations.clone_from(described);
         }
         Some(StandIn { spec, mutates: active.is_some_and(|active| active.mutates), cause: cause.to_owned() })
     }
@@ -266,9 +269,11 @@ impl PolicyState {
                 digest: loaded.digest().to_owned(),
                 generation: revision.generation,
                 spec: ActivePolicy::write_spec(&revision.spec).ok()?,
+                library: revision.spec.source.library.clone(),
                 module: revision.module.clone(),
                 receipt: revision.receipt.clone(),
                 kinds: loaded.policy().matches.kinds.clone(),
+                operations: loaded.described_operations(),
                 mutates: loaded.mutates(),
                 only_mutates: !loaded.validates(),
             }),
