@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use serde_json::{Value, json};
-use witgate_api::model::Owner;
 use witgate_tests::{Audit, Setup, TestCluster, documents, metric_in, repository, wait, wait_up_to};
 
 use crate::{

@@ -36,8 +36,10 @@ pub(super) struct Test {
     constraint: Option<PathBuf>,
     expansion: Option<PathBuf>,
     policy: Option<PathBuf>,
-    /// A component: a policy or a template.
+    /// A policy or a template: a project, a source file or a component.
     pub(super) module: Option<PathBuf>,
+    /// In place of `module`, the name of one in the library.
+    pub(super) library: Option<String>,
     pub(super) parameters: Option<Map<String, Value>>,
     pub(super) invalid: bool,
     pub(super) skip: bool,
