@@ -1,34 +1,32 @@
-//! The ready-made policies and templates in a cluster.
+//! The library in a cluster.
 
 mod generated;
+mod platform;
 mod pod_security;
+mod versions;
 
 use std::fs;
 
 use serde_json::{Value, json};
-use witgate_tests::{Setup, TestCluster, User, repository, run, steps, wait};
+use witgate_tests::{Setup, TestCluster, User, repository, run, steps, text, wait};
 
 use crate::support::*;
 
-/// Runs the manual's commands as written, in a copy of `policies/` whose components are built already.
+/// Runs the commands of the modules' sections as written, and waits for the policies.
 async fn install(cluster: &TestCluster) {
-    let root = tempfile::tempdir().expect("a directory");
-    let mut copy = cluster.admin().command("cp");
-    run(copy.arg("-r").arg(repository().join("policies")).arg(root.path())).await.success();
     let manual = fs::read_to_string(repository().join("docs/authors/library.md")).expect("the manual");
-    for step in steps(&manual) {
-        let words: Vec<&str> = step.command.split_whitespace().collect();
-        let program = match words[..] {
-            ["witgate", "build", directory] => {
-                let name = directory.strip_prefix("policies/").expect("a ready-made guest");
-                let built = root.path().join(format!("{directory}/{name}.wasm"));
-                fs::copy(witgate_test_guests::path(name), built).expect("the component is copied");
-                continue;
-            }
-            ["witgate", ..] => witgate_tests::witgate_binary(),
-            _ => words[0].into(),
-        };
-        run(cluster.admin().command(program).args(&words[1..]).current_dir(root.path())).await.success();
+    for step in steps(&manual[manual.find("\n## pod-security").expect("the first module")..]) {
+        run(cluster.admin().command("sh").args(["-c", &step.command]).current_dir(repository())).await.success();
+    }
+    for (kind, namespace) in [("ClusterWasmPolicy", "default"), ("WasmPolicy", "team-a"), ("WasmPolicy", "team-b")] {
+        for policy in cluster.admin().within(namespace).list(API, kind).await {
+            let (ready, name) = (cluster.ready(&policy).await, text(&policy, "/spec/source/library"));
+            let digest = witgate_sandbox::digest(&witgate_test_guests::bytes(name));
+            assert_eq!(
+                [text(&ready, "/status/active/library"), text(&ready, "/status/active/digest")],
+                [name, &digest]
+            );
+        }
     }
 }
 
@@ -101,13 +99,15 @@ async fn a_budget_yields_to_another(tenant: &User) {
 
 #[tokio::test]
 async fn the_manual_installs_the_whole_library() {
-    let cluster = TestCluster::start(Setup::new()).await;
-    let (tenant, neighbour) = (cluster.tenant_named("team-a").await, cluster.tenant("neighbour").await);
+    // No module would fit into a namespace, were the library to count.
+    let cluster = TestCluster::start(Setup::new().values(json!({"limits": {"namespace-code": "64Ki"}}))).await;
+    let (tenant, neighbour) = (cluster.tenant_named("team-a").await, cluster.tenant_named("team-b").await);
     let older = deployment("older", pod("", "app")["spec"].take());
     tenant.create(with(older, json!({"metadata": {"labels": null}}))).await.unwrap();
+    neighbour.create(pod("older", "nginx:1")).await.unwrap();
     install(&cluster).await;
 
-    let spec = json!({"source": {"module": "resource-bounds"}, "parameters": {"limits": {"memory": {"max": "4GB"}}}});
+    let spec = json!({"source": {"library": "resource-bounds"}, "parameters": {"limits": {"memory": {"max": "4GB"}}}});
     refused(tenant.apply(object("WasmPolicy", "malformed", spec)).await, &["parameters.limits.memory.max", "4GB"]);
 
     workloads_are_judged(&tenant).await;
@@ -117,4 +117,11 @@ async fn the_manual_installs_the_whole_library() {
     cluster.admin().patch("v1", "Namespace", neighbour.namespace(), label).await.unwrap();
     let quota = wait("a quota", async || neighbour.get("v1", "ResourceQuota", "starter").await).await;
     assert_eq!(quota["spec"]["hard"]["requests.memory"], "16Gi");
+
+    platform::new_pods_get_requests_and_the_mirror(&neighbour).await;
+    platform::only_the_allowed_group_enters_a_pod(&cluster, &neighbour).await;
+    platform::copies_follow_the_original_and_outlive_it(&cluster, &neighbour).await;
+    platform::a_protected_object_outlives_its_namespace(&cluster).await;
+    versions::the_commands_use_the_library(&cluster, &tenant).await;
+    versions::a_policy_stays_in_force_across_versions(&cluster).await;
 }

@@ -81,8 +81,7 @@ pub(crate) fn ingress(name: &str, host: &str) -> Value {
 /// Puts the shipped policy in force for the whole cluster.
 pub(crate) async fn unique_hosts(cluster: &TestCluster) -> Value {
     let name = "unique-ingress-hosts";
-    store(cluster.admin(), Owner::Cluster, name, &witgate_test_guests::bytes(name)).await;
-    enforce(cluster, cluster.admin(), object("ClusterWasmPolicy", name, json!({"source": {"module": name}}))).await
+    enforce(cluster, cluster.admin(), object("ClusterWasmPolicy", name, json!({"source": {"library": name}}))).await
 }
 
 /// Has two users create Ingresses that clash, both at once, and gives how many are admitted. Every third pair is a host

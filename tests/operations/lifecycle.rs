@@ -11,7 +11,7 @@ use crate::support::*;
 const CRDS: [&str; 2] = ["apiextensions.k8s.io/v1", "CustomResourceDefinition"];
 
 /// `helm` if it has that major version, or else the one that `make test` provides.
-async fn helm(major: u8) -> String {
+pub(crate) async fn helm(major: u8) -> String {
     let version = run(Command::new("helm").args(["version", "--short"])).await.success();
     if version.starts_with(&format!("v{major}.")) { "helm".to_owned() } else { format!("helm{major}") }
 }

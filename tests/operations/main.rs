@@ -16,6 +16,7 @@ mod passwords;
 mod pipelines;
 mod platforms;
 mod recipes;
+mod recommended;
 mod rules;
 mod seeing;
 mod silence;

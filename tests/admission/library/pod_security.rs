@@ -56,9 +56,8 @@ impl Pair {
         });
         let labelled = json!({"metadata": {"labels": labels}});
         kubernetes.patch("v1", "Namespace", kubernetes.namespace(), labelled).await.expect("the labels are valid");
-        upload(&witgate, "pod-security", &witgate_test_guests::bytes("pod-security")).await;
         let parameters = json!({"level": LEVELS[level], "relaxForUserNamespaces": is_relaxed});
-        let spec = json!({"source": {"module": "pod-security"}, "parameters": parameters});
+        let spec = json!({"source": {"library": "pod-security"}, "parameters": parameters});
         enforce(cluster, &witgate, object("WasmPolicy", "standard", spec)).await;
 
         let pair = Self { level, kubernetes: kubernetes.dry_run(), witgate: witgate.dry_run() };

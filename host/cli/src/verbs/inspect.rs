@@ -67,7 +67,11 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         Some(name) => Inspected::of_library(&evaluator, name).await?,
         None => Inspected::of_file(&evaluator, file, &args.registry).await?,
     };
-    print(|out| if args.output == Output::Text { write_text(out, &inspected) } else { write_json(out, &inspected.json()) })
+    print(
+        |out| {
+            if args.output == Output::Text { write_text(out, &inspected) } else { write_json(out, &inspected.json()) }
+        },
+    )
 }
 
 async fn list_library(evaluator: &Evaluator, output: Output) -> anyhow::Result<()> {
@@ -83,7 +87,10 @@ async fn list_library(evaluator: &Evaluator, output: Output) -> anyhow::Result<(
                 writeln!(out, "{:width$}  {:8}  Parameters: {}", "", "", parameters.keys().join(", "))?;
             }
         }
-        writeln!(out, "\nUse one as `source: {{library: NAME}}`. `witgate inspect {LIBRARY}NAME` explains its parameters.")
+        writeln!(
+            out,
+            "\nUse one as `source: {{library: NAME}}`. `witgate inspect {LIBRARY}NAME` explains its parameters."
+        )
     })
 }
 
@@ -112,7 +119,12 @@ impl Inspected {
         Ok(Self { reference, ..inspect.await.with_context(|| file.display().to_string())? })
     }
 
-    async fn new(evaluator: &Evaluator, component: Arc<Component>, size: usize, digest: String) -> anyhow::Result<Self> {
+    async fn new(
+        evaluator: &Evaluator,
+        component: Arc<Component>,
+        size: usize,
+        digest: String,
+    ) -> anyhow::Result<Self> {
         let schema = component.description().parameters_schema.as_deref().map(serde_json::from_str).transpose();
         let schema = schema.context("the schema that it describes is not JSON")?;
         let claims = claims_keys(evaluator, &component).await?;

@@ -10,7 +10,10 @@ use witgate_controller::admission::decisions::{Decision, Outcome, Replay};
 use witgate_evaluate::{Code, Evaluator};
 use witgate_modules::Store;
 
-use super::{decisions::{DecisionSource, write_details}, inspect::warn_of_other_library};
+use super::{
+    decisions::{DecisionSource, write_details},
+    inspect::warn_of_other_library,
+};
 use crate::{
     options::SandboxOptions,
     output::{Output, Stdout},
