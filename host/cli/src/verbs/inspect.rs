@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use witgate_api::model::{Owner, Reference};
 use witgate_evaluate::{Evaluator, described_operations};
 use witgate_limits::Limits;
-use witgate_modules::oci::UserOptions;
+use witgate_modules::oci::{RequiredSignatures, UserOptions};
 use witgate_sandbox::{Component, GroupKind, GuestKind, package::stored_digest};
 use witgate_semantics::names::group_kind;
 
@@ -160,8 +160,10 @@ async fn pull(text: &str, options: &UserOptions, limits: &Limits) -> anyhow::Res
     let reference: Reference = text.parse().with_context(|| format!("{text:?} is not a reference"))?;
     let _progress = Progress::new("Pulling", None);
     let mut component = Vec::new();
-    let pull =
-        async { options.client(&reference.repository).await?.pull(&reference, &[], limits, &mut component).await };
+    let unsigned = RequiredSignatures::default();
+    let pull = async {
+        options.client(&reference.repository).await?.pull(&reference, &unsigned, limits, &mut component).await
+    };
     match pull.await {
         Ok(digest) => Ok((Some(Reference { digest: Some(digest), ..reference }.to_string()), component)),
         Err(error) => bail!("cannot pull {reference}: {}", error.in_terminal(reference.repository.host())),
