@@ -78,10 +78,15 @@ impl Runner {
     async fn load(&self, test: &Test, site: &Site) -> anyhow::Result<Offline> {
         let mut files: Manifests =
             test.files().map(|(field, path)| self.read(site, field, path)).collect::<anyhow::Result<_>>()?;
-        match (&test.module, &test.parameters) {
-            (Some(path), _) => files.objects.push(self.resource_for_module(path, test, site).await?),
-            (None, Some(_)) => bail!(site.error("parameters", "parameters go with a module")),
-            (None, None) => {}
+        match (&test.module, &test.library) {
+            (Some(_), Some(_)) => bail!(site.error("library", "a test has a module or a library, not both")),
+            (Some(path), None) => files.objects.push(self.resource_for_module(path, test, site).await?),
+            (None, Some(name)) => {
+                let module = self.evaluator.library_module(&Owner::Cluster, name).await;
+                let world = module.map_err(|error| site.error("library", error))?.kind();
+                files.objects.push(resource(world, name, json!({"library": name}), test, site));
+            }
+            (None, None) => ensure!(test.parameters.is_none(), site.error("parameters", "parameters go with a module")),
         }
         let loaded =
             Offline::load(&self.evaluator, files, self.options.clone(), Purpose::Suite, ClusterSettings::default())
@@ -99,16 +104,9 @@ impl Runner {
         let finder = Finder { evaluator: &self.evaluator, confined_by: Some((site, "module")) };
         let compiled = self.evaluator.compile(&Owner::Cluster, finder.find(&whole, site, "module").await?.bytes).await;
         let component = compiled.map_err(|error| site.error("module", error))?;
-        let kind = if component.kind() == GuestKind::Policy { "ClusterWasmPolicy" } else { "ClusterWasmTemplate" };
+        let world = component.kind();
         self.components.lock().await.push(component);
-        let name = module_name(&whole);
-        let resource = json!({
-            "apiVersion": format!("{GROUP}/v1alpha1"),
-            "kind": kind,
-            "metadata": {"name": if is_subdomain(&name) { &*name } else { "module" }},
-            "spec": {"source": {"file": path}, "parameters": test.parameters},
-        });
-        Ok(Manifest { value: resource.into(), site: site.clone() })
+        Ok(resource(world, &module_name(&whole), json!({"file": path}), test, site))
     }
 
     fn read(&self, site: &Site, field: &str, path: &Path) -> anyhow::Result<Manifests> {
@@ -164,7 +162,8 @@ impl Runner {
             object.check_size("render, or compare with a result")?;
             let subject = store.files.as_stored(&object.value.unpacked(), home(loaded).unwrap_or("default"));
             // A bare module has no `forEach`.
-            let selects = |template: &&Arc<LoadedTemplate>| test.module.is_some() || template.selects(&subject);
+            let is_bare = test.module.is_some() || test.library.is_some();
+            let selects = |template: &&Arc<LoadedTemplate>| is_bare || template.selects(&subject);
             for template in loaded.templates.iter().filter(selects) {
                 let made = self.evaluator.render(template, &subject, &*store.files).await;
                 result.log.push_str(&made.log);
@@ -189,6 +188,16 @@ impl Runner {
         expected.iter().try_for_each(|object| object.check_size("compare with a result"))?;
         compare(&expected, actual).with_context(|| format!("the result is not that of {}", path.display()))
     }
+}
+
+fn resource(world: GuestKind, name: &str, source: Value, test: &Test, site: &Site) -> Manifest {
+    let resource = json!({
+        "apiVersion": format!("{GROUP}/v1alpha1"),
+        "kind": if world == GuestKind::Policy { "ClusterWasmPolicy" } else { "ClusterWasmTemplate" },
+        "metadata": {"name": if is_subdomain(name) { name } else { "module" }},
+        "spec": {"source": source, "parameters": test.parameters},
+    });
+    Manifest { value: resource.into(), site: site.clone() }
 }
 
 /// The namespace of an object that names none. In gator's suites it has none, and so matches any list of namespaces.

@@ -38,6 +38,8 @@ pub(super) struct Test {
     policy: Option<PathBuf>,
     /// A policy or a template: a project, a source file or a component.
     pub(super) module: Option<PathBuf>,
+    /// In place of `module`, the name of one in the library.
+    pub(super) library: Option<String>,
     pub(super) parameters: Option<Map<String, Value>>,
     pub(super) invalid: bool,
     pub(super) skip: bool,
