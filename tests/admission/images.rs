@@ -62,7 +62,10 @@ async fn a_cluster_runs_only_the_digests_that_are_signed() {
     keyless_signers_are_compared(&cluster, &registry, &sigstore).await;
     tenants_guests_and_audit_look_up_images(&cluster, &registry, &key, &signed).await;
 
-    refused(admit(&tenant, &format!("{}/app:1", unlisted.host())).await, &["may not ask this registry", "imageRegistries"]);
+    refused(
+        admit(&tenant, &format!("{}/app:1", unlisted.host())).await,
+        &["may not ask this registry", "imageRegistries"],
+    );
     refused(admit(&tenant, &format!("{}/app:1", redirecting.host())).await, &["leads on to", "storageHosts"]);
     assert_eq!(unlisted.requests(), []);
     let module = object("WasmPolicy", "pulled", json!({"source": {"oci": signed}}));
@@ -141,7 +144,8 @@ async fn a_moving_tag_is_pinned_to_what_was_verified(tenant: &User, registry: &R
 
 async fn keyless_signers_are_compared(cluster: &TestCluster, registry: &Registry, sigstore: &Sigstore) {
     let parameters = json!({"identities": [{"issuer": ISSUER, "subject": "*@example.com"}], "attestations": [SCAN]});
-    let (tenant, image) = (checked_tenant(cluster, "keyless", parameters).await, registry.push_image("app:keyless").await);
+    let (tenant, image) =
+        (checked_tenant(cluster, "keyless", parameters).await, registry.push_image("app:keyless").await);
     Sigstore::new().signer(ISSUER, "ci@example.com").sign(Form::Older, &image).attach(registry, &image).await;
     sigstore.signer(ISSUER, "ci@example.org").sign(Form::Bundle, &image).attach(registry, &image).await;
     refused(admit(&tenant, tag_of(&image)).await, &[UNSIGNED, "it is signed by ci@example.org of"]);
@@ -165,7 +169,10 @@ async fn tenants_guests_and_audit_look_up_images(cluster: &TestCluster, registry
     let decision = decisions(&tenant).await.into_iter().find(|decision| decision["name"] == "newer").unwrap();
     mentions(&tenant.witgate(["replay", text(&decision, "/id")]).await.success(), &[UNSIGNED, "is the same"]);
 
-    let data = format!("{{% set found = lookup_image('{}') %}}{{{{ found.config.config.Labels.name }}}} {{{{ found.digest }}}}", tag_of(signed));
+    let data = format!(
+        "{{% set found = lookup_image('{}') %}}{{{{ found.config.config.Labels.name }}}} {{{{ found.digest }}}}",
+        tag_of(signed)
+    );
     let jinja = format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: seen}}\ndata:\n  image: \"{data}\"\n");
     let for_each = json!({"labelSelector": {"matchLabels": {"kubernetes.io/metadata.name": tenant.namespace()}}});
     let template = object("ClusterWasmTemplate", "seen", json!({"forEach": for_each, "source": {"jinja": jinja}}));

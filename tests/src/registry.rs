@@ -173,9 +173,13 @@ impl Registry {
 
     /// Pushes an image whose config has `name`, such as `app:1`, as its label `name`. Gives the reference with its digest.
     pub async fn push_image(&self, name: &str) -> String {
-        self.write("image.json", json!({"architecture": "amd64", "os": "linux", "config": {"Labels": {"name": name}}}).to_string());
+        self.write(
+            "image.json",
+            json!({"architecture": "amd64", "os": "linux", "config": {"Labels": {"name": name}}}).to_string(),
+        );
         self.write("layer.tar", [0; 1024]);
-        let (reference, config) = (format!("{}/{name}", self.host), "image.json:application/vnd.oci.image.config.v1+json");
+        let (reference, config) =
+            (format!("{}/{name}", self.host), "image.json:application/vnd.oci.image.config.v1+json");
         let pushed = self.oras(&format!("push {reference} --config {config} --format json layer.tar")).await.json();
         format!("{reference}@{}", crate::text(&pushed, "/digest"))
     }

@@ -21,7 +21,8 @@ fn a_lookup_of_an_image_is_refused_or_names_a_plain_path_and_gets_only_what_it_a
         "fixture": {"apiVersion": "fixtures.witgate.dev/v1", "kind": "Image", "metadata": {"name": name}, "attestations": [attestation]},
         "spec": {"template": {"spec": {"containers": [{"image": "nginx"}], "imagePullSecrets": [{"name": "a"}]}}},
     })];
-    let words = "/ // .. : @ ? # %2e [::1] é oci:// docker.io localhost sha256: image platform signatures error issuer spec";
+    let words =
+        "/ // .. : @ ? # %2e [::1] é oci:// docker.io localhost sha256: image platform signatures error issuer spec";
     run(
         "images",
         3_000,
@@ -30,17 +31,29 @@ fn a_lookup_of_an_image_is_refused_or_names_a_plain_path_and_gets_only_what_it_a
             let spec = PodSpec::within(&case.to_string());
             for reference in spec.images().chain(case["argument"]["image"].as_str()).flat_map(Reference::of_image) {
                 let path = format!("{}/{}", reference.repository.path(), reference.version());
-                assert!(!path.contains(['?', '#', '%', '@', '\\']) && path.split('/').all(|part| !matches!(part, "" | "." | "..")));
+                assert!(
+                    !path.contains(['?', '#', '%', '@', '\\'])
+                        && path.split('/').all(|part| !matches!(part, "" | "." | ".."))
+                );
                 assert_eq!(Reference::of_image(&reference.to_string()), Ok(reference));
             }
             assert!(spec.pull_secrets().names.iter().all(|name| !name.contains('/')));
             let (api_version, kind) = (image::API_VERSION.to_owned(), image::SIGNATURES.to_owned());
-            let query = Query { api_version, kind, namespace: None, name: None, label_selector: Some(case["argument"].to_string()) };
+            let query = Query {
+                api_version,
+                kind,
+                namespace: None,
+                name: None,
+                label_selector: Some(case["argument"].to_string()),
+            };
             let reader = Reader { tenant: None, home: None, requester: None, reads: None, limits: &Limits::default() };
             let Ok(Some(lookup)) = LookupLoop::default().accept(query, &reader) else { return false };
             let Ok(found) = Files::new([&case["fixture"]]).find(&lookup) else { return false };
             let answer: Value = found.iter().next().unwrap().parse().unwrap();
-            assert!(answer["attestations"][0]["predicate"].is_null() && image::is_digest(answer["digest"].as_str().unwrap()));
+            assert!(
+                answer["attestations"][0]["predicate"].is_null()
+                    && image::is_digest(answer["digest"].as_str().unwrap())
+            );
             true
         },
     );

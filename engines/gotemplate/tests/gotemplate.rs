@@ -111,7 +111,10 @@ fn the_snippets_call_every_function_and_the_manual_lists_it() {
     let listed: Vec<_> = words(include_str!("../../../docs/reference/go-templates.md")).collect();
     for name in function_names() {
         // The snippets are compared with Helm, which has no lookups of images.
-        assert!(called.contains(&name) || ["lookupImage", "lookupSignatures"].contains(&name), "no snippet calls {name}");
+        assert!(
+            called.contains(&name) || ["lookupImage", "lookupSignatures"].contains(&name),
+            "no snippet calls {name}"
+        );
         assert!(listed.contains(&name) || name.starts_with("must"), "the manual lacks {name}");
     }
 }

@@ -30,25 +30,33 @@ async fn the_images_that_the_files_name_are_looked_up_with_the_users_credentials
     for (fields, attestations) in [
         (json!({}), json!([])),
         (json!({"attestations": [SCAN, "other"]}), json!([by_key])),
-        (json!({"attestations": [SCAN], "predicates": true}), json!([with(by_key.clone(), json!({"predicate": {"critical": 2}}))])),
+        (
+            json!({"attestations": [SCAN], "predicates": true}),
+            json!([with(by_key.clone(), json!({"predicate": {"critical": 2}}))]),
+        ),
     ] {
         let argument = with(json!({"image": signed, "publicKeys": [key]}), fields);
-        let found: Value = evaluate(&registry, &signed, &format!("witgate.signatures({argument})"), "").await.parse().unwrap();
+        let found: Value =
+            evaluate(&registry, &signed, &format!("witgate.signatures({argument})"), "").await.parse().unwrap();
         assert_eq!((&found["signatures"], &found["attestations"]), (&json!([{"publicKey": key}]), &attestations));
     }
 
     let made_up = format!(r#"witgate.image("{}").digest"#, tag_of(&registry.push_image("app:2").await));
     let asked = registry.token_service().requests().len();
-    mentions(&evaluate(&registry, &signed, &made_up, "").await, &["no Pod or workload among the files names this image"]);
+    mentions(
+        &evaluate(&registry, &signed, &made_up, "").await,
+        &["no Pod or workload among the files names this image"],
+    );
     assert_eq!(registry.token_service().requests().len(), asked);
-    mentions(&evaluate(&registry, &signed, &made_up, &format!("--registry={}/app", registry.host())).await, &["\"sha256:"]);
+    mentions(
+        &evaluate(&registry, &signed, &made_up, &format!("--registry={}/app", registry.host())).await,
+        &["\"sha256:"],
+    );
 }
 
 #[tokio::test]
 async fn an_index_gives_one_platforms_config_and_no_document_counts_without_its_digest() {
-    let descriptor = |document: &Value| {
-        json!({"mediaType": "", "digest": digest(document.to_string().as_bytes()), "size": document.to_string().len()})
-    };
+    let descriptor = |document: &Value| json!({"mediaType": "", "digest": digest(document.to_string().as_bytes()), "size": document.to_string().len()});
     let platforms = ["unknown", "arm64", "amd64", "forged", "huge"];
     let configs = platforms.map(|architecture| json!({"architecture": architecture}));
     let mut manifests = configs.each_ref().map(|config| json!({"config": descriptor(config)}));
@@ -82,6 +90,9 @@ async fn an_index_gives_one_platforms_config_and_no_document_counts_without_its_
     ] {
         let image = format!("{}/app:{version}", stub.host());
         let argument = with(json!({"image": image}), json!({"platform": platform}));
-        mentions(&evaluate(&machine, &image, &format!("witgate.image({argument}).config.architecture"), "").await, &[expected]);
+        mentions(
+            &evaluate(&machine, &image, &format!("witgate.image({argument}).config.architecture"), "").await,
+            &[expected],
+        );
     }
 }

@@ -30,7 +30,8 @@ async fn a_pull_secret_serves_only_its_own_namespace_and_only_a_policy_that_may_
         with(policy, json!({"spec": {"match": {"namespaces": [owner.namespace(), other.namespace()]}}}))
     };
     enforce(&cluster, cluster.admin(), of_cluster(json!({"publicKeys": [key]}))).await;
-    let create = async |user: &User, image: &str, secrets: &[&str]| user.dry_run().create(pulling(image, secrets)).await;
+    let create =
+        async |user: &User, image: &str, secrets: &[&str]| user.dry_run().create(pulling(image, secrets)).await;
 
     let absent = format!("the Secret {}/pull does not exist", owner.namespace());
     for _ in 0..3 {
@@ -55,7 +56,11 @@ async fn a_pull_secret_serves_only_its_own_namespace_and_only_a_policy_that_may_
     let web = deployment(pod("web", &signed)["spec"].clone());
     refused(owner.dry_run().create(&web).await, &["no pull secret has credentials"]);
     owner.dry_run().create(deployment(pulling(&signed, &["pull"])["spec"].clone())).await.unwrap();
-    owner.dry_run().create(with(web, json!({"spec": {"template": {"spec": {"serviceAccountName": "web"}}}}))).await.unwrap();
+    owner
+        .dry_run()
+        .create(with(web, json!({"spec": {"template": {"spec": {"serviceAccountName": "web"}}}})))
+        .await
+        .unwrap();
 
     // The cluster's own credentials are its policy's choice, and a tenant's policy cannot name them.
     cluster.admin().within(NAMESPACE).apply(pull_secret(&registry, "of-nodes", Registry::PASSWORD)).await.unwrap();
@@ -73,12 +78,21 @@ async fn a_pull_secret_serves_only_its_own_namespace_and_only_a_policy_that_may_
     refused(create(&owner, &signed, &["pull"]).await, &["[own]", "/pull cannot be read", "forbidden"]);
     reader(&owner, "secrets", &["secrets"]).await;
     enforce(&cluster, &owner, of_tenant(Some("secrets"))).await;
-    refused(create(&owner, &signed, &[]).await, &[&format!("the Secret {}/of-nodes does not exist", owner.namespace())]);
+    refused(
+        create(&owner, &signed, &[]).await,
+        &[&format!("the Secret {}/of-nodes does not exist", owner.namespace())],
+    );
     create(&owner, &signed, &["pull"]).await.unwrap();
 
     // A mutator may give a Pod its pull secret, just before the policy runs.
-    let adds = r#"package a patch contains {"op": "add", "path": "/spec/imagePullSecrets", "value": [{"name": "pull"}]}"#;
-    enforce(&cluster, &owner, object("WasmPolicy", "adds", json!({"source": {"rego": adds}, "match": kinds("", "Pod")}))).await;
+    let adds =
+        r#"package a patch contains {"op": "add", "path": "/spec/imagePullSecrets", "value": [{"name": "pull"}]}"#;
+    enforce(
+        &cluster,
+        &owner,
+        object("WasmPolicy", "adds", json!({"source": {"rego": adds}, "match": kinds("", "Pod")})),
+    )
+    .await;
     assert_eq!(admit(&owner, tag_of(&signed)).await.unwrap(), json!(signed));
     assert!(!cluster.controller().log().contains(Registry::PASSWORD));
 }

@@ -52,12 +52,7 @@ impl Writer {
         written.ok_or_else(|| format!("an object cannot hold this {}", value.get_type().name()))
     }
 
-    fn entry(
-        &mut self,
-        key: &CelMapKey<'_>,
-        field: &dyn Val,
-        is_of_literal: bool,
-    ) -> Result<(String, Value), String> {
+    fn entry(&mut self, key: &CelMapKey<'_>, field: &dyn Val, is_of_literal: bool) -> Result<(String, Value), String> {
         let CelMapKey::String(key) = key else { return Err("the keys of an object must be strings".to_owned()) };
         let outer = self.name.as_ref().map_or(0, String::len);
         if let Some(name) = self.name.as_mut().filter(|_| is_of_literal) {

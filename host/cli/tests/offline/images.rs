@@ -26,11 +26,16 @@ fn app_fixture() -> String {
 }
 
 fn fixture(name: &str, fields: &str) -> String {
-    format!("apiVersion: fixtures.witgate.dev/v1\nkind: Image\nmetadata: {{name: '{name}@sha256:{:064}'}}\n{fields}\n", 1)
+    format!(
+        "apiVersion: fixtures.witgate.dev/v1\nkind: Image\nmetadata: {{name: '{name}@sha256:{:064}'}}\n{fields}\n",
+        1
+    )
 }
 
 fn pod_with(image: &str) -> String {
-    format!("apiVersion: v1\nkind: Pod\nmetadata: {{name: web}}\nspec: {{containers: [{{name: app, image: '{image}'}}]}}\n")
+    format!(
+        "apiVersion: v1\nkind: Pod\nmetadata: {{name: web}}\nspec: {{containers: [{{name: app, image: '{image}'}}]}}\n"
+    )
 }
 
 #[test]
@@ -61,11 +66,13 @@ fn the_manuals_policies_are_answered_by_its_fixture_and_by_nothing_else() {
 
 #[test]
 fn a_faulty_fixture_is_refused_at_its_field_and_no_fixture_is_checked_by_a_policy() {
-    let denies_all = manifest("ClusterWasmPolicy", "name: all", r#"  source: {rego: 'package a violation contains {"msg": "no"}'}"#);
+    let denies_all =
+        manifest("ClusterWasmPolicy", "name: all", r#"  source: {rego: 'package a violation contains {"msg": "no"}'}"#);
     let test = |fixture: &str| Project::of(&[&denies_all, fixture]).run("test -f all.yaml");
     test(&app_fixture()).exits(0).warns("found nothing to judge");
     test(&fixture("app:1", "signature: []")).refuses(r#"signature: unknown field; did you mean "signatures"?"#);
-    test(&fixture("app:1", "signatures: [{issuer: a}]")).refuses("signatures[0]: set either publicKey, or issuer and subject");
+    test(&fixture("app:1", "signatures: [{issuer: a}]"))
+        .refuses("signatures[0]: set either publicKey, or issuer and subject");
     test(&fixture("app:1", "").replace('@', "-")).refuses("metadata.name: ");
     test(&fixture("app:1", "").replace("Image", "Images")).refuses("kind: ");
 }
@@ -85,7 +92,11 @@ fn templates_in_both_languages_look_up_an_image_and_get_a_predicate_only_by_aski
         let name = language.to_lowercase();
         let source = json!({language: head.replace("NAME", &name) + data});
         let parameters = json!({"image": APP, "attestations": ["https://example.com/scan"]});
-        manifest("ClusterWasmTemplate", &format!("name: {name}"), &format!("  source: {source}\n  parameters: {parameters}"))
+        manifest(
+            "ClusterWasmTemplate",
+            &format!("name: {name}"),
+            &format!("  source: {source}\n  parameters: {parameters}"),
+        )
     });
     let project = Project::of(&[&templates.join("---\n"), &namespace("name: a")]);
     let rendered = project.pipe(&app_fixture(), "render -f all.yaml -o json").exits(0).json();
@@ -117,7 +128,12 @@ fn a_fixture_answers_for_a_provider_in_rego_and_in_a_mutator() {
         manifest("ClusterWasmPolicy", "name: asks", &spec)
     };
     let fixture = documented("testing", "kind: ProviderResponse");
-    let test = |keys| Project::of(&[&asking(keys), &fixture, &pod_with("nginx:1")]).run("test -f all.yaml -o json").exits(1).messages();
+    let test = |keys| {
+        Project::of(&[&asking(keys), &fixture, &pod_with("nginx:1")])
+            .run("test -f all.yaml -o json")
+            .exits(1)
+            .messages()
+    };
     let answer: Value = test("['nginx:0', 'nginx:1', 'nginx:1']")[0].parse().unwrap();
     let expected = json!({
         "responses": [["nginx:1", "nginx:1.27"]], "errors": [["nginx:0", "it has known faults"]],
