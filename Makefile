@@ -92,6 +92,7 @@ format: ## Format both workspaces, and the page of `witgate report`
 	$(LINT) cargo fmt --all
 	$(LINT) cargo fmt --all --manifest-path engines/Cargo.toml
 
-generate: ## Rewrite the chart's CRDs, the manual's references and the table of Kubernetes' types
+generate: ## Rewrite the chart's CRDs, the manual's references, Rego's capabilities and the table of Kubernetes' types
+	BLESS=1 $(BUILD) cargo test $(GUESTS) --test engine generated
 	BLESS=1 $(BUILD) cargo test $(HOST) --bins --test crds generated
 	BLESS=1 $(TEST) cargo test $(HOST) --test admission mutation::types

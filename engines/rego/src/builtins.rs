@@ -6,6 +6,7 @@
 //! arguments and the result. So the builtins that policies call most are written here, and so are those that regorus
 //! lacks. For the rest, the first lines of each module say how regorus differs from OPA.
 
+pub(crate) mod absent;
 mod collections;
 mod delegated;
 mod encoding;
@@ -109,11 +110,15 @@ pub(crate) fn find(name: &str) -> Option<&'static Builtin> {
     all().find(|builtin| builtin.name == name)
 }
 
-/// Whether OPA has a builtin of this name that this engine does not.
-pub(crate) fn is_unsupported(name: &str) -> bool {
-    const FAMILIES: [&str; 6] = ["graphql.", "http.send", "io.jwt.", "opa.runtime", "providers.aws.", "rego."];
-    const NAMES: [&str; 3] = ["assign", "eq", "net.lookup_ip_addr"];
-    (FAMILIES.iter().any(|family| name.starts_with(family)) || NAMES.contains(&name)) && find(name).is_none()
+/// The names that OPA gives `:=` and `=`. They cannot be called by name here.
+pub(crate) const OPERATORS_ONLY: [&str; 2] = ["assign", "eq"];
+
+/// The operator that stands for a builtin.
+pub(crate) fn infix(name: &str) -> Option<&'static str> {
+    const OPERATORS: &str = "and & div / equal == gt > gte >= internal.member_2 in internal.member_3 in lt < lte <= \
+        minus - mul * neq != or | plus + rem %";
+    let mut words = OPERATORS.split(' ');
+    words.find(|word| *word == name).and_then(|_| words.next())
 }
 
 /// Whether it is known to be pure and never to raise an error, so that nobody can tell how often it runs.

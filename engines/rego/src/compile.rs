@@ -1,16 +1,18 @@
 //! Checks a source and turns it into the IR. Everything that refuses a source happens here, without its parameters.
 
 mod convention;
+pub(crate) mod discovery;
 mod entries;
 pub(crate) mod ir;
 mod lower;
+pub(crate) mod marks;
 pub(crate) mod results;
 mod safety;
 mod scope;
-mod signatures;
+pub(crate) mod signatures;
 mod terms;
 pub(crate) mod tree;
-mod types;
+pub(crate) mod types;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,7 +20,8 @@ use convention::Convention;
 pub use convention::Dialect;
 pub(crate) use entries::Entry;
 use ir::{Branch, Callee, NodeId, Root, Rule, Statement, Term, Test};
-use lower::{Globals, Lowering};
+use lower::{Globals, Lowering, Names};
+use marks::Marks;
 use regorus::unstable::Expr;
 use terms::{Step, constant_path};
 use tree::{Kind, Node, Tree};
@@ -38,6 +41,10 @@ pub(crate) struct Usage {
     pub(crate) uses_with: bool,
     /// The functions that some `with` replaces.
     pub(crate) replaced: Vec<Callee>,
+    /// The functions that some `with` puts in their place.
+    pub(crate) replacements: BTreeSet<NodeId>,
+    /// Only unit tests have them.
+    pub(crate) marks: Option<Marks>,
 }
 
 impl Usage {
@@ -149,6 +156,18 @@ pub(crate) fn document(files: &[File], dialect: Dialect, path: &[&str]) -> Resul
     link(&modules, &packages_of(&modules, &mut heap)?, &Convention::None, &[result], heap)
 }
 
+/// Compiles plain Rego in either syntax. Its results are the values of the tests that can run.
+pub(crate) fn tests(files: &[File]) -> Result<(Compiled, Vec<discovery::Test>), Refusal> {
+    // SAFETY: the heap moves into `Compiled`, beside the tree that holds its values. The caller keeps the tests no
+    // longer than that, and a refusal holds no value.
+    let mut heap = unsafe { Heap::new() };
+    let parse = |(file, index): (&File, u32)| Dialect::Inline.parse(&file.text, index);
+    let mut modules = files.iter().zip(0..).map(parse).collect::<Result<Vec<_>, _>>()?;
+    let packages = packages_of(&modules, &mut heap)?;
+    let (tests, paths) = discovery::find(&mut modules, &packages, &mut heap);
+    Ok((link(&modules, &packages, &Convention::Tests, &paths, heap)?, tests))
+}
+
 fn packages_of(modules: &[Module], heap: &mut Heap) -> Result<Vec<Vec<Value>>, Refusal> {
     modules.iter().map(|module| string_path(module, &module.package, heap)).collect()
 }
@@ -172,9 +191,9 @@ fn link(
     mut heap: Heap,
 ) -> Result<Compiled, Refusal> {
     let mut tree = Tree::new();
-    let mut usage = Usage::default();
+    let mut usage = Usage { marks: matches!(convention, Convention::Tests).then(Marks::default), ..Usage::default() };
     let [data, input] = ["data", "input"].map(|name| heap.string(name));
-    let mut exports: BTreeMap<&[Value], Globals> = BTreeMap::new();
+    let mut exports: BTreeMap<&[Value], Names> = BTreeMap::new();
     let mut declared = Vec::new();
     for (module, package) in modules.iter().zip(packages) {
         tree.declare(package, Kind::Package, module.map.place(module.package.span()))?;
@@ -188,9 +207,11 @@ fn link(
 
     let mut declared = declared.into_iter();
     for (module, package) in modules.iter().zip(packages) {
-        let mut globals = Globals::from([("data".into(), vec![data]), ("input".into(), vec![input])]);
-        globals.extend(exports[&package[..]].clone());
-        import(module, convention, &mut globals, &mut heap)?;
+        let rules = &exports[&package[..]];
+        let mut imports = Names::from([("data".into(), vec![data]), ("input".into(), vec![input])]);
+        imports.retain(|name, _| !rules.contains_key(name));
+        import(module, convention, &mut imports, &mut heap)?;
+        let globals = Globals { imports, rules };
         for (rule, (id, keys)) in module.rules.iter().zip(&mut declared) {
             let mut lowering = Lowering {
                 module,
@@ -205,6 +226,7 @@ fn link(
                 with: Vec::new(),
                 has_template: false,
                 looks_up: false,
+                origin: Place::default(),
             };
             let branches = rule.branches.iter().map(|branch| lowering.branch(rule, &keys, branch));
             let branches = branches.collect::<Result<Vec<_>, _>>()?;
@@ -251,6 +273,9 @@ fn declare<'a>(
     let mut steps = terms::steps(&rule.name).1;
     let mut path = [package, &[heap.string(name)]].concat();
     path.extend(steps.iter().map_while(|step| step.constant(heap)));
+    if let Some((part, name)) = &rule.renamed {
+        path[package.len() + part] = heap.string(name);
+    }
     let keys = steps.split_off(path.len() - package.len() - 1);
     if !keys.is_empty() && (rule.default || rule.branches.len() > 1 || !rule.parameters.is_empty()) {
         return place.refuse("a rule with a variable in its name cannot have parameters, a default or `else`");
@@ -285,7 +310,7 @@ fn define(node: &mut Node, rule: &syntax::Rule, mut branches: Vec<Branch>, uses:
     Ok(())
 }
 
-fn import(module: &Module, convention: &Convention, globals: &mut Globals, heap: &mut Heap) -> Result<(), Refusal> {
+fn import(module: &Module, convention: &Convention, imports: &mut Names, heap: &mut Heap) -> Result<(), Refusal> {
     let mut seen: Vec<String> = Vec::new();
     for import in &module.imports {
         let path = string_path(module, &import.path, heap)?;
@@ -303,7 +328,7 @@ fn import(module: &Module, convention: &Convention, globals: &mut Globals, heap:
                     return place.refuse(format!("import must not shadow the earlier import of {name}"));
                 }
                 seen.push(name.to_owned());
-                globals.insert(name.to_owned(), path);
+                imports.insert(name.to_owned(), path);
             }
             _ => return place.refuse("an import must be `rego.v1`, or start with data, input or future.keywords"),
         }
@@ -324,9 +349,16 @@ fn entry_node(tree: &mut Tree, path: &[Value]) -> Result<Node, Refusal> {
     }
     let place = node.place;
     let test = Test::Unify([Term::Var(0), Term::Ref(root, keys)]);
-    let body = vec![Statement { test, negated: false, with: Vec::new(), place }];
-    let branch =
-        Branch { variables: 1, parameters: Vec::new(), body, head: vec![Term::Var(0)], is_in_order: true, place };
+    let body = vec![Statement { test, negated: false, with: Vec::new(), place, origin: place }];
+    let branch = Branch {
+        variables: 1,
+        parameters: Vec::new(),
+        body,
+        head: vec![Term::Var(0)],
+        is_in_order: true,
+        place,
+        opening: place,
+    };
     node.rules.push(Rule { branches: vec![branch], contains: false });
     Ok(node)
 }

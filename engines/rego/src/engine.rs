@@ -140,7 +140,7 @@ struct Keys {
     review: Value,
 }
 
-fn parse(
+pub(crate) fn parse(
     what: &'static str,
     text: &str,
     numbers: Numbers,
@@ -407,7 +407,7 @@ enum Outcome {
     Needs(Vec<Query>),
 }
 
-fn check_faults(context: &mut Context, files: &[File]) -> Result<(), Error> {
+pub(crate) fn check_faults(context: &mut Context, files: &[File]) -> Result<(), Error> {
     match context.faults.first_error.take() {
         None => Ok(()),
         Some((None, message)) => Err(Error::Evaluation(message)),

@@ -3,7 +3,7 @@
 use witgate_engine_kit::{Diagnostic, File};
 
 /// A place in the user's own text.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Place {
     /// Index among the source's files.
     pub(crate) file: u32,

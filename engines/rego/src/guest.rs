@@ -7,15 +7,23 @@ use witgate_engine_kit::{
     bindings::{self, Guest, Program},
 };
 
-use crate::{Dialect, Engine, Moment, PatchStep, Step, Violation};
+use crate::{
+    Dialect, Engine, File, Moment, PatchStep, Step, Violation,
+    testing::{self, Clue, LoadedTests, Outcome, Outline, Tester},
+};
 
 thread_local! {
     static ENGINE: RefCell<Engine> = RefCell::default();
+    static TESTER: RefCell<Option<Tester>> = RefCell::default();
 }
 
 struct Component;
 
 bindings::export!(Component with_types_in bindings);
+#[expect(unreachable_pub, reason = "the exports are generated")]
+const _: () = {
+    testing::bindings::export!(Component with_types_in testing::bindings);
+};
 
 impl Guest for Component {
     fn load(source: Source, parameters: String) -> Result<Program, Diagnostic> {
@@ -86,6 +94,31 @@ impl Guest for Component {
         ENGINE
             .with_borrow_mut(|engine| engine.update_inventory(&path, object.as_deref()))
             .map_err(|error| error.to_string())
+    }
+}
+
+impl testing::bindings::exports::witgate::engine::rego_tests::Guest for Component {
+    fn outline_of(text: String) -> Outline {
+        testing::outline_of(&text)
+    }
+
+    fn load_tests(files: Vec<File>, data: String, coverage: bool) -> Result<LoadedTests, Diagnostic> {
+        TESTER.set(None);
+        let (tester, loaded) = Tester::load(files, &data, coverage)?;
+        TESTER.set(Some(tester));
+        Ok(loaded)
+    }
+
+    fn run_test(test: u32, bindings::Moment { now, seed }: bindings::Moment) -> Outcome {
+        TESTER.with_borrow_mut(|tester| match tester {
+            Some(tester) => tester.run(test, Moment { now, seed }),
+            None => Outcome::of_error("no tests are loaded"),
+        })
+    }
+
+    fn explain_test(test: u32, bindings::Moment { now, seed }: bindings::Moment) -> Vec<Clue> {
+        let explain = |tester: &mut Tester| tester.explain(test, Moment { now, seed });
+        TESTER.with_borrow_mut(|tester| tester.as_mut().map(explain).unwrap_or_default())
     }
 }
 

@@ -7,6 +7,7 @@
 mod documents;
 mod index;
 mod search;
+pub(crate) mod trail;
 mod with;
 
 use std::mem;
@@ -22,6 +23,7 @@ use crate::{
     value::{Heap, Value},
 };
 use index::Index;
+use trail::Trail;
 use with::Environment;
 
 const CALL_MEMO_SLOTS: usize = 256;
@@ -52,13 +54,15 @@ pub(crate) struct Workspace {
     nodes: Vec<(u64, RuleResult)>,
     /// The latest stamp given to an environment.
     stamp: u64,
+    /// What a unit test's tracepoints have recorded.
+    pub(crate) trail: Trail,
 }
 
 impl Default for Workspace {
     fn default() -> Self {
         let call =
             MemoisedCall { stamp: 0, node: 0, arguments: [0; _], result: RuleResult { value: None, faulted: false } };
-        Self { stack: Vec::new(), calls: Box::new([call; _]), nodes: Vec::new(), stamp: 0 }
+        Self { stack: Vec::new(), calls: Box::new([call; _]), nodes: Vec::new(), stamp: 0, trail: Trail::default() }
     }
 }
 
@@ -235,6 +239,10 @@ impl Machine<'_> {
                     return false;
                 }
                 Op::Return { value, last, place } => return self.record_return(self.read(value), place) || last,
+                Op::Tracepoint { id, ref values } => {
+                    self.tracepoint(id, values.as_deref());
+                    continue;
+                }
                 Op::Found => return true,
             };
             match result {

@@ -9,10 +9,12 @@ mod precheck;
 mod search;
 mod statements;
 mod terms;
+pub(crate) mod tracepoints;
 
 use std::mem;
 
 use op::{Block, Clause, Form, Op, RESERVED_REGISTERS, REVIEW, Register, Routine};
+use tracepoints::{Tracing, Watch};
 
 use crate::{
     builtins::Context,
@@ -100,9 +102,20 @@ struct Planner<'a> {
     /// Whether a loop may be over a kept answer, with nothing replaced by `with`.
     has_filters: bool,
     draft: Draft,
+    /// Only for unit tests.
+    tracing: Option<Tracing<'a>>,
 }
 
 pub(crate) fn plan(compiled: &Compiled, parameters: Option<Value>, context: &mut Context) -> Plan {
+    plan_with(compiled, parameters, context, None).0
+}
+
+fn plan_with<'a>(
+    compiled: &'a Compiled,
+    parameters: Option<Value>,
+    context: &'a mut Context,
+    tracing: Option<Tracing<'a>>,
+) -> (Plan, Option<Tracing<'a>>) {
     // SAFETY: the plan owns this heap. Its values reach only the plan itself and the evaluations of the plan.
     let heap = unsafe { Heap::new() };
     // Builtins allocate in the context's heap, so the two heaps change places while constants are folded.
@@ -122,15 +135,24 @@ pub(crate) fn plan(compiled: &Compiled, parameters: Option<Value>, context: &mut
         filters: 0,
         has_filters: compiled.looks_up() && !compiled.usage.uses_with,
         draft: Draft::default(),
+        tracing,
     };
     let mut routines: Vec<_> = nodes.iter().map(|_| Routine::default()).collect();
+    let mut registers = vec![0..0; nodes.len()];
     for &id in &compiled.schedule {
+        let first = planner.state.registers.len() as Register;
         routines[id] = planner.routine(id, &nodes[id]);
+        registers[id] = first..planner.state.registers.len() as Register;
     }
-    let mut state = planner.state;
+    for &id in &compiled.usage.replacements {
+        // Compiling has refused whatever could make this fail.
+        let needed = compiled.tree.needed_by(&[id]).unwrap_or_else(|_| compiled.schedule.clone());
+        routines[id].overwrites = needed.into_iter().map(|used| registers[used].clone()).collect();
+    }
+    let Planner { mut state, context, tracing, .. } = planner;
     mem::swap(&mut state.heap, &mut context.heap);
     state.registers.shrink_to_fit();
-    Plan { routines, state }
+    (Plan { routines, state }, tracing)
 }
 
 const UNGUARDED: [Register; 2] = [REVIEW; 2];
@@ -232,7 +254,8 @@ impl Planner<'_> {
         let default = node.default.as_ref().map(|branch| self.branch(branch, &parameters, form, false, true));
         let clauses = clauses.into();
         let path = node.path.clone();
-        let routine = Routine { form, parameters, clauses, is_memoised, default, children, path, place: node.place };
+        let (overwrites, place) = (Box::default(), node.place);
+        let routine = Routine { form, parameters, clauses, is_memoised, default, children, overwrites, path, place };
         self.facts[id] = self.facts_of(&routine, is_unanimous);
         routine
     }
@@ -243,8 +266,11 @@ impl Planner<'_> {
             self.bindings[var] = Some(register);
         }
         let plan = |this: &mut Self| {
-            this.precheck(branch)?;
-            this.body(&branch.body)?;
+            // An explanation shows the statement that fails, which a precheck would hide.
+            if !this.watches(Watch::Values) {
+                this.precheck(branch)?;
+            }
+            this.rule_body(branch)?;
             let (value, keys) = branch.head.split_last()?;
             Some(match form {
                 Form::Single => Op::Return { value: this.value(value)?, last, place: branch.place },

@@ -3,11 +3,13 @@
 //! regorus parses rule heads, statements and expressions. How they make up a module (imports, chained bodies, `else`,
 //! and what each version of Rego requires) is decided here, as OPA does it.
 
+pub(crate) mod outline;
 mod prepass;
 mod tokens;
 
 use std::num::{NonZeroU32, NonZeroUsize};
 
+pub(crate) use prepass::FUTURE_KEYWORDS;
 use regorus::unstable::{Expr, ExprRef, Literal, LiteralStmt, Parser, Ref, Rule as ParsedRule, RuleHead, Source, Span};
 
 use crate::error::{Place, Refusal};
@@ -56,6 +58,8 @@ pub(crate) struct Rule {
     pub(crate) default: bool,
     /// The first body, then each `else`.
     pub(crate) branches: Vec<Branch>,
+    /// For a test that repeats an earlier one's name: which part of the name to replace, and with what.
+    pub(crate) renamed: Option<(usize, String)>,
 }
 
 #[derive(Clone)]
@@ -63,6 +67,8 @@ pub(crate) struct Branch {
     /// `true` if absent.
     pub(crate) value: Option<ExprRef>,
     pub(crate) body: std::rc::Rc<[LiteralStmt]>,
+    /// Where its `else` is.
+    pub(crate) keyword: Option<Place>,
 }
 
 /// Leads from the parser's text back to the user's.
@@ -93,8 +99,8 @@ pub(crate) fn parse(text: &str, file: u32, version: Version) -> Result<Module, R
     let source = Source::from_contents_with_limits(String::new(), rewritten.text, NonZeroUsize::MAX, NonZeroUsize::MAX)
         .or_else(|error| map.place_of(0).refuse(error.to_string()))?;
     let refusal = |error: Failure| refusal(&error.to_string(), &source, &map);
-    let mut reader =
-        Reader { parser: Parser::new(&source).map_err(|e| refusal(e.into()))?, version: rewritten.version };
+    let parser = Parser::new(&source).map_err(|e| refusal(e.into()))?;
+    let mut reader = Reader { parser, version: rewritten.version, text: source.contents(), map: &map };
     let (package, imports, rules) = reader.module().map_err(refusal)?;
     Ok(Module { package, imports, rules, version: rewritten.version, map })
 }
@@ -120,9 +126,16 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 struct Reader<'a> {
     parser: Parser<'a>,
     version: Version,
+    text: &'a str,
+    map: &'a SourceMap,
 }
 
 impl Reader<'_> {
+    /// The place of the current token, which must be a word. Its text is a part of the module's.
+    fn place(&self) -> Place {
+        self.map.place_of(self.parser.token_text().as_ptr().addr().wrapping_sub(self.text.as_ptr().addr()) as u32)
+    }
+
     fn at(&self, text: &str) -> bool {
         self.parser.token_text() == text
     }
@@ -148,7 +161,7 @@ impl Reader<'_> {
 
     fn module(&mut self) -> Result<(ExprRef, Vec<Import>, Vec<Rule>), Failure> {
         self.parser.set_max_col(NonZeroU32::MAX);
-        for keyword in prepass::FUTURE_KEYWORDS {
+        for keyword in FUTURE_KEYWORDS {
             self.parser.set_future_keyword(keyword, &None)?;
         }
         if !self.eat("package")? {
@@ -162,13 +175,14 @@ impl Reader<'_> {
                 imports.push(self.import()?);
             } else if self.at("default") {
                 if let ParsedRule::Default { refr, args, value, .. } = &self.parser.parse_default_rule()? {
-                    let branches = vec![Branch { value: Some(value.clone()), body: [].into() }];
+                    let branches = vec![Branch { value: Some(value.clone()), body: [].into(), keyword: None }];
                     rules.push(Rule {
                         name: refr.clone(),
                         parameters: args.clone(),
                         contains: false,
                         default: true,
                         branches,
+                        renamed: None,
                     });
                 }
             } else if !self.eat(";")? {
@@ -230,16 +244,17 @@ impl Reader<'_> {
         if body.is_none() && value.is_none() && (parameters.is_empty() || self.version == Version::V1) {
             return Err(name.span().error("a rule needs a value or a body").into());
         }
-        let branches = vec![Branch { value, body: body.unwrap_or_default().into() }];
-        let mut rule = Rule { name, parameters, contains, default: false, branches };
+        let branches = vec![Branch { value, body: body.unwrap_or_default().into(), keyword: None }];
+        let mut rule = Rule { name, parameters, contains, default: false, branches, renamed: None };
         while self.at("else") {
             if contains {
                 return self.fail("`else` cannot follow a set rule");
             }
+            let keyword = Some(self.place());
             self.parser.next_token()?;
             let value = self.parser.parse_rule_assign()?.map(|assign| assign.value);
             let body = self.body()?.unwrap_or_default().into();
-            rule.branches.push(Branch { value, body });
+            rule.branches.push(Branch { value, body, keyword });
         }
         rules.push(rule.clone());
         while self.at("{") {
@@ -289,7 +304,7 @@ impl Reader<'_> {
                 return Ok(statements);
             }
             if !separated || self.at_end() {
-                let hint = prepass::FUTURE_KEYWORDS.iter().find(|word| self.at(&[ESCAPE, word].concat()));
+                let hint = FUTURE_KEYWORDS.iter().find(|word| self.at(&[ESCAPE, word].concat()));
                 return match hint {
                     Some(word) => self.fail(&format!("`{word}` needs Rego v1, or `import future.keywords.{word}`")),
                     None => self.fail("expecting `;`, a new line or `}`"),

@@ -34,6 +34,8 @@ impl Dialect {
 pub(super) enum Convention {
     /// Plain Rego.
     None,
+    /// Plain Rego with unit tests, which may name a builtin that the engine lacks in order to replace it.
+    Tests,
     Gatekeeper,
     /// Inline Rego, with the entry module's package.
     Inline(Vec<Value>),
@@ -45,7 +47,7 @@ fn starts_with(path: &[Value], names: &[&str]) -> bool {
 
 impl Convention {
     pub(super) fn check_library(&self, package: &[Value], place: Place) -> Result<(), Refusal> {
-        if matches!(self, Self::None) || (package.len() > 1 && starts_with(package, &["lib"])) {
+        if matches!(self, Self::None | Self::Tests) || (package.len() > 1 && starts_with(package, &["lib"])) {
             return Ok(());
         }
         place.refuse("a library's package must be below `lib`, as in `package lib.helpers`")
@@ -54,7 +56,7 @@ impl Convention {
     /// `keys` are the constant keys that follow `data`.
     pub(super) fn check_data(&self, keys: &[Value], place: Place) -> Result<(), Refusal> {
         match self {
-            Self::None => Ok(()),
+            Self::None | Self::Tests => Ok(()),
             Self::Inline(package) if keys.starts_with(package) => Ok(()),
             _ if starts_with(keys, &["lib"]) || starts_with(keys, &["inventory"]) => Ok(()),
             _ => place.refuse("disallowed ref: a policy can read only data.inventory and data.lib"),

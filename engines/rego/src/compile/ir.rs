@@ -55,6 +55,8 @@ pub(crate) struct Statement {
     pub(crate) negated: bool,
     pub(crate) with: Vec<With>,
     pub(crate) place: Place,
+    /// The start of the written statement that it was lifted out of, or the branch's [opening](Branch::opening).
+    pub(crate) origin: Place,
 }
 
 #[derive(Clone)]
@@ -114,7 +116,10 @@ pub(crate) struct Branch {
     pub(crate) head: Vec<Term>,
     /// Whether OPA takes its statements in the order written. If not, it may lose track of the variables' types.
     pub(crate) is_in_order: bool,
+    /// The rule's name.
     pub(crate) place: Place,
+    /// The rule's name, or this branch's `else`.
+    pub(crate) opening: Place,
 }
 
 pub(crate) struct Rule {

@@ -19,11 +19,24 @@ use crate::{
 };
 
 /// Rule names and imports: each stands for a path that starts with `data` or `input`.
-pub(super) type Globals = BTreeMap<String, Vec<Value>>;
+pub(super) type Names = BTreeMap<String, Vec<Value>>;
+
+/// The names that one module sees.
+pub(super) struct Globals<'a> {
+    /// With `data` and `input`, unless a rule has that name.
+    pub(super) imports: Names,
+    pub(super) rules: &'a Names,
+}
+
+impl Globals<'_> {
+    pub(super) fn get(&self, name: &str) -> Option<&Vec<Value>> {
+        self.imports.get(name).or_else(|| self.rules.get(name))
+    }
+}
 
 pub(super) struct Lowering<'a> {
     pub(super) module: &'a Module,
-    pub(super) globals: &'a Globals,
+    pub(super) globals: &'a Globals<'a>,
     pub(super) tree: &'a mut Tree,
     pub(super) convention: &'a Convention,
     pub(super) heap: &'a mut Heap,
@@ -37,6 +50,8 @@ pub(super) struct Lowering<'a> {
     /// Whether the rule has a template string so far, around which OPA moves statements.
     pub(super) has_template: bool,
     pub(super) looks_up: bool,
+    /// The [origin](Statement::origin) of the statements to come.
+    pub(super) origin: Place,
 }
 
 impl Lowering<'_> {
@@ -51,6 +66,8 @@ impl Lowering<'_> {
         parsed: &syntax::Branch,
     ) -> Result<Branch, Refusal> {
         let place = self.place(rule.name.span());
+        let opening = parsed.keyword.unwrap_or(place);
+        self.origin = opening;
         self.scopes = Scopes::default();
         self.scopes.enter(&parsed.body);
         let mut parameters = Vec::new();
@@ -73,8 +90,12 @@ impl Lowering<'_> {
             head,
             is_in_order: !self.has_template,
             place,
+            opening,
         };
         safety::order(&mut branch, &self.scopes.names)?;
+        if let Some(marks) = &mut self.usage.marks {
+            marks.branch(&branch, &self.scopes.names);
+        }
         Ok(branch)
     }
 
@@ -84,7 +105,9 @@ impl Lowering<'_> {
         body: &[LiteralStmt],
         head: impl IntoIterator<Item = Step<'e>>,
     ) -> Result<Vec<Term>, Refusal> {
+        let origin = self.origin;
         body.iter().try_for_each(|statement| self.statement(statement))?;
+        self.origin = origin;
         let head = head.into_iter().map(|part| match part {
             Step::Field(name) => Ok(Term::Const(self.heap.string(name))),
             Step::Index(expr) => self.simple_term(expr),
@@ -108,7 +131,10 @@ impl Lowering<'_> {
     }
 
     pub(super) fn emit(&mut self, test: Test, negated: bool, place: Place) {
-        self.out.push(Statement { test, negated, with: self.with.clone(), place });
+        if let Some(marks) = &mut self.usage.marks {
+            marks.emit(place);
+        }
+        self.out.push(Statement { test, negated, with: self.with.clone(), place, origin: self.origin });
     }
 
     pub(super) fn name_term(&mut self, term: Term, place: Place) -> Var {
@@ -127,6 +153,10 @@ impl Lowering<'_> {
 
     fn statement(&mut self, statement: &LiteralStmt) -> Result<(), Refusal> {
         let place = self.place(&statement.span);
+        self.origin = place;
+        if let Some(marks) = &mut self.usage.marks {
+            marks.statement(&statement.literal, place);
+        }
         self.with =
             statement.with_mods.iter().map(|with| self.modifier(&with.refr, &with.r#as)).collect::<Result<_, _>>()?;
         match &statement.literal {
@@ -231,12 +261,19 @@ impl Lowering<'_> {
             if matches!(callee, Callee::Builtin(builtin) if !builtin.is_replaceable()) {
                 return place.refuse("`with` cannot replace this builtin");
             }
-            self.usage.replaced.push(callee);
+            if !self.usage.replaced.contains(&callee) {
+                self.usage.replaced.push(callee);
+            }
             return match self.callee(value)?.filter(|_| !self.is_variable(value)) {
                 Some(other) if self.arity(other) != self.arity(callee) => {
                     place.refuse("the replacement takes a different number of arguments")
                 }
-                Some(other) => Ok(With::Redirect(callee, other)),
+                Some(other) => {
+                    if let Callee::Function(id) = other {
+                        self.usage.replacements.insert(id);
+                    }
+                    Ok(With::Redirect(callee, other))
+                }
                 None => Ok(With::Result(callee, self.simple_term(value)?)),
             };
         }

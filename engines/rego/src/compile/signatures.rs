@@ -83,7 +83,7 @@ const SIGNATURES: &[(&str, &str)] = &[
     ("zbns n", "to_number"),
 ];
 
-pub(super) fn of(builtin: &str) -> impl Iterator<Item = &'static str> + use<> {
+pub(crate) fn of(builtin: &str) -> impl Iterator<Item = &'static str> + use<> {
     let found = SIGNATURES.iter().find(|(_, names)| names.split(' ').any(|name| name == builtin));
     found.into_iter().flat_map(|(types, _)| types.split(' '))
 }

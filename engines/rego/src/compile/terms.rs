@@ -3,6 +3,7 @@
 use regorus::unstable::{ArithOp, BinOp, BoolOp, Expr, ExprRef, LiteralStmt};
 
 use super::{
+    Convention,
     ir::{Callee, Collection, Comprehension, Root, Term, Test},
     lower::Lowering,
     tree::Kind,
@@ -69,6 +70,14 @@ pub(super) fn constant_path(expr: &Expr, heap: &mut Heap) -> Option<Vec<Value>> 
 impl Lowering<'_> {
     pub(super) fn term(&mut self, expr: &Expr) -> Result<Term, Refusal> {
         let place = self.place(expr.span());
+        let term = self.term_at(expr, place)?;
+        if let (Some(marks), Term::Ref(..) | Term::Comprehension(_)) = (&mut self.usage.marks, &term) {
+            marks.operand(place);
+        }
+        Ok(term)
+    }
+
+    fn term_at(&mut self, expr: &Expr, place: Place) -> Result<Term, Refusal> {
         if let Some(value) = scalar(expr, self.heap) {
             return Ok(Term::Const(value));
         }
@@ -188,7 +197,11 @@ impl Lowering<'_> {
         }
         let name = self.dotted(expr);
         let place = self.place(expr.span());
-        if builtins::is_unsupported(&name) {
+        let absent = builtins::absent::find(&name);
+        if let (Some(builtin), Convention::Tests) = (absent, self.convention) {
+            return Ok(Some(Callee::Builtin(builtin)));
+        }
+        if absent.is_some() || builtins::OPERATORS_ONLY.contains(&&*name) {
             return place.refuse(format!("the builtin {name} is not supported"));
         }
         if self.module.version == Version::V1 && builtins::is_deprecated(&name) {

@@ -95,7 +95,7 @@ impl Tree {
     }
 
     /// Follows constant keys as far as the tree goes. Returns the node and how many keys led to it.
-    pub(super) fn descend(&self, keys: impl IntoIterator<Item = Value>) -> (NodeId, usize) {
+    pub(crate) fn descend(&self, keys: impl IntoIterator<Item = Value>) -> (NodeId, usize) {
         let mut id = 0;
         let mut depth = 0;
         for key in keys {
@@ -147,7 +147,7 @@ impl Tree {
     }
 
     /// These nodes, and all that they need.
-    pub(super) fn needed_by(&self, entries: &[NodeId]) -> Result<Vec<NodeId>, Refusal> {
+    pub(crate) fn needed_by(&self, entries: &[NodeId]) -> Result<Vec<NodeId>, Refusal> {
         Ok(self.search_from(entries)?.order)
     }
 

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::error::{Place, Refusal};
 
-const LETTERS: [(char, &str); 7] =
+pub(crate) const LETTERS: [(char, &str); 7] =
     [('z', "null"), ('b', "boolean"), ('n', "number"), ('s', "string"), ('a', "array"), ('o', "object"), ('S', "set")];
 
 /// The types that a value may have: a bit for each of `LETTERS`.

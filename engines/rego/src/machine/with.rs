@@ -92,10 +92,11 @@ impl Machine<'_> {
             Some(&With::Result(_, value)) => Some(value),
             Some(&With::Redirect(_, other)) => {
                 // The replacement may call a function that is already running, and reuse its registers.
-                let saved: Vec<_> = (0..self.state.registers.len() as Register).map(|at| self.read(at)).collect();
+                let ranges = if let Callee::Function(id) = other { &*self.routines[id].overwrites } else { &[] };
+                let saved: Vec<_> = ranges.iter().cloned().flatten().map(|at| self.read(at)).collect();
                 let environment = Environment { suspended: true, ..self.derived_environment() };
                 let result = self.run_in(environment, |machine| machine.plain_call(other, arguments));
-                saved.into_iter().zip(0..).for_each(|(value, at)| self.write(at, value));
+                saved.into_iter().zip(ranges.iter().cloned().flatten()).for_each(|(value, at)| self.write(at, value));
                 result
             }
             _ => self.plain_call(callee, arguments),

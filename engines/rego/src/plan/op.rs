@@ -3,6 +3,8 @@
 //! Rego has no recursion, so every variable, parameter and constant of a program has a register of its own.
 //! A block runs until an instruction fails; it then resumes in the innermost loop before that instruction.
 
+use std::ops::Range;
+
 use crate::{
     builtins::{Builtin, MAX_ARITY},
     compile::ir::{Callee, Collection, With},
@@ -144,6 +146,11 @@ pub(crate) enum Op {
         last: bool,
         place: Place,
     },
+    /// Notes that a unit test has come this far. With `values`, each passage is recorded with them.
+    Tracepoint {
+        id: u32,
+        values: Option<Registers>,
+    },
     /// Ends the search: the block has a solution.
     Found,
 }
@@ -193,6 +200,8 @@ pub(crate) struct Routine {
     pub(crate) is_memoised: bool,
     pub(crate) default: Option<Block>,
     pub(crate) children: Vec<(Value, u32)>,
+    /// For a function that `with` puts in place of another: the registers that a call of it may write.
+    pub(crate) overwrites: Box<[Range<Register>]>,
     pub(crate) path: Vec<Value>,
     pub(crate) place: Place,
 }

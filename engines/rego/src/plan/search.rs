@@ -127,6 +127,7 @@ impl Planner<'_> {
             Op::Replaceable { .. }
             | Op::EnterWith { .. }
             | Op::LeaveWith { .. }
+            | Op::Tracepoint { .. }
             | Op::Yield(_)
             | Op::Return { .. }
             | Op::Found => false,

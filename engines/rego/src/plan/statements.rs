@@ -5,6 +5,7 @@ use std::mem;
 use super::{
     Effects, Planned, Planner,
     op::{FAILS, HOLDS, Op, REVIEW, Register, Registers},
+    tracepoints::Operation,
 };
 use crate::{
     builtins::{MAX_ARITY, Purity},
@@ -38,7 +39,8 @@ impl Planner<'_> {
         match test {
             Test::Term(term) => {
                 let term = self.lift(term, true)?;
-                self.require(negated, |this| this.truthy(|this| this.value(&term)))
+                let value = |this: &mut Self| this.value(&term).inspect(|&value| this.show(Operation::Truth, &[value]));
+                self.require(negated, |this| this.truthy(value))
             }
             Test::Unify([a, b]) | Test::Equal([a, b]) => {
                 let a = self.lift(a, true)?;
@@ -55,6 +57,7 @@ impl Planner<'_> {
                         this.shape(from, comprehension.collection, None);
                     }
                     let b = this.lift(&b, false)?;
+                    this.show_sides(&a, &b);
                     this.unify(&a, &b)
                 })
             }
@@ -113,7 +116,7 @@ impl Planner<'_> {
         let (body, _) = self.block(|this| {
             this.bindings[variables[0]] = Some(key);
             this.bindings[variables[1]] = Some(value);
-            this.body(body).map(|()| Op::Found)
+            this.every_body(body).map(|()| Op::Found)
         });
         self.draft.ops.push(Op::Every { from, key, value, body });
         Some(())
@@ -121,6 +124,7 @@ impl Planner<'_> {
 
     fn call_statement(&mut self, callee: Callee, arguments: &[Term], output: Option<&Term>) -> Planned<()> {
         let arguments = self.values(arguments)?;
+        self.show(Operation::Call { callee, has_output: output.is_some() }, &arguments);
         let is_replaced = self.compiled.usage.replaced.contains(&callee);
         let name = if let Callee::Builtin(builtin) = callee { builtin.name } else { "" };
         if name == "neq" && output.is_none() && !is_replaced {

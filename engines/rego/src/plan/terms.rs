@@ -79,7 +79,11 @@ impl Planner<'_> {
         let first = if let Some(Term::Const(key)) = keys.first() { key.as_str() } else { None };
         let mut from = match (root, self.parameters, first) {
             (Root::Var(var), ..) => self.value(&Term::Var(var))?,
-            (Root::Node(id), ..) => self.node(id, |to| Op::Node { to, node: id as u32 }, true)?,
+            (Root::Node(id), ..) => {
+                let value = self.node(id, |to| Op::Node { to, node: id as u32 }, true)?;
+                self.show_rule(id, value);
+                value
+            }
             (Root::Input, Some(parameters), Some(name)) => {
                 keys = &keys[1..];
                 self.draft.effects.varies |= name == "review";
@@ -174,7 +178,7 @@ impl Planner<'_> {
         let first_local = self.state.registers.len() as Register;
         let read_before = std::mem::replace(&mut self.lowest_read, Register::MAX);
         let (body, effects) = self.block(|this| {
-            this.grouping_body(&comprehension.body, first_local)?;
+            this.comprehension_body(&comprehension.body, first_local)?;
             this.values(&comprehension.head).map(Op::Yield)
         });
         let is_fixed = !effects.varies && self.lowest_read >= first_local;

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::error::{Place, Refusal};
 
-pub(super) const FUTURE_KEYWORDS: [&str; 4] = ["contains", "every", "if", "in"];
+pub(crate) const FUTURE_KEYWORDS: [&str; 4] = ["contains", "every", "if", "in"];
 const KEYWORDS: [&str; 11] =
     ["as", "default", "else", "false", "import", "not", "null", "package", "some", "true", "with"];
 

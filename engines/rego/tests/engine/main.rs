@@ -14,6 +14,7 @@ mod refusals;
 mod results;
 mod schemas;
 mod tokens;
+mod unit_tests;
 mod x509;
 
 use witgate_rego::{Dialect, Engine, Error, File, Moment, Step};
