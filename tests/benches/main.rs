@@ -13,6 +13,7 @@ mod inventory;
 mod kit;
 mod lookups;
 mod mutators;
+mod rego_tests;
 mod render;
 mod report;
 mod serve;
@@ -33,12 +34,13 @@ use kit::Report;
 
 type Section = fn(&mut Report) -> LocalBoxFuture<'_, Result<()>>;
 
-const SECTIONS: [(&str, Section); 17] = [
+const SECTIONS: [(&str, Section); 18] = [
     ("serve", |report| serve::run(report).boxed_local()),
     ("crowd", |report| crowd::run(report).boxed_local()),
     ("decision-log", |report| decision_log::run(report).boxed_local()),
     ("mutators", |report| mutators::run(report).boxed_local()),
     ("cli", |report| cli::run(report).boxed_local()),
+    ("rego-tests", |report| async { rego_tests::run(report) }.boxed_local()),
     ("render", |report| render::run(report).boxed_local()),
     ("file-lookups", |report| async { file_lookups::run(report) }.boxed_local()),
     ("webhook", |report| webhook::run(report).boxed_local()),

@@ -65,15 +65,19 @@ impl SandboxOptions {
     /// Puts a controller's limits in place of the built-in defaults, and skips those that this version does not know.
     /// `--limit` still wins.
     pub(crate) fn evaluator_with(&self, of_controller: &[String]) -> anyhow::Result<Evaluator> {
+        Ok(Evaluator::new(self.sandbox_with(of_controller)?, witgate_embedded::ENGINES))
+    }
+
+    /// `defaults` are settings as for `--limit`, which wins over them.
+    pub(crate) fn sandbox_with(&self, defaults: impl IntoIterator<Item = impl AsRef<str>>) -> anyhow::Result<Sandbox> {
         let users_cache = || Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("witgate"));
         let program = std::env::current_exe().context("cannot find the witgate executable")?;
-        let defaults = of_controller.iter().filter_map(|setting| setting.parse().ok());
-        let sandbox = Sandbox::new(Config {
+        let defaults = defaults.into_iter().filter_map(|setting| setting.as_ref().parse().ok());
+        Ok(Sandbox::new(Config {
             limits: Limits::with(&defaults.chain(self.limits.clone()).collect::<Vec<Setting>>())?,
             cache_dir: self.cache_dir.clone().or_else(users_cache),
             compiler: vec![program.into(), "compile-component".into()],
-        })?;
-        Ok(Evaluator::new(sandbox, witgate_embedded::ENGINES))
+        })?)
     }
 }
 

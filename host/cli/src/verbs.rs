@@ -1,6 +1,7 @@
 //! The list of verbs.
 
 mod build;
+mod capabilities;
 mod completions;
 mod controller;
 mod decisions;
@@ -36,8 +37,10 @@ pub(crate) enum Verb {
     CompileComponent,
     /// Checks objects against policies. It reads both from files, and needs no cluster
     Test(test::Args),
-    /// Runs suites of test cases for policies and templates
+    /// Runs suites of test cases for policies and templates, and Rego's unit tests
     Verify(verify::Args),
+    /// Prints the builtins of witgate's Rego as a capabilities file, for `opa check`, Regal and editors
+    Capabilities(capabilities::Args),
     /// Prints the objects that templates generate. It reads the templates and their subjects from files
     Render(render::Args),
     /// Prints the objects that ExpansionTemplates generate from the workloads in files
@@ -82,6 +85,7 @@ impl Verb {
             Self::CompileComponent => Ok(witgate_sandbox::compile_child()),
             Self::Test(args) => annotate_error(args.output, block_on(test::run(args))),
             Self::Verify(args) => annotate_error(args.output, block_on(verify::run(args))),
+            Self::Capabilities(args) => capabilities::run(args).map(Termination::report),
             Self::Render(args) => block_on(render::run(args)),
             Self::Expand(args) => block_on(expand::run(args)),
             Self::Controller(args) => block_on(controller::run(*args)),

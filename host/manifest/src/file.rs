@@ -94,17 +94,29 @@ impl File {
             None => first = Some(document),
             Some(_) => second_line = second_line.or(Some(document.line())),
         })?;
-        let mut only = first.ok_or_else(|| Error::in_file(self, "it is empty"))?;
-        only.restore_items().map_err(|error| self.locate(&error))?;
-        if only.rest.is_some() {
-            return Err(self.error(only.locate([""; 0]), Cause::TooLarge));
-        }
+        let only = self.whole(first.ok_or_else(|| Error::in_file(self, "it is empty"))?)?;
         if let Some(duplicate) = only.duplicates.first() {
             return Err(self.locate(duplicate));
         }
         match second_line {
             Some(line) => Err(self.error((line, 1), "expected one document, and this is a second")),
             None => Ok((only.value, Site::of_document(self, 0))),
+        }
+    }
+
+    /// Its first document, which is all that OPA takes from a data file. The last of two equal keys wins.
+    pub fn first_document(&self) -> Result<Option<Value>, Error> {
+        let mut first = None;
+        self.parse(|document| _ = first.get_or_insert(document))?;
+        first.map(|first| Ok(self.whole(first)?.value)).transpose()
+    }
+
+    /// The document as one tree.
+    fn whole(&self, mut document: Document) -> Result<Document, Error> {
+        document.restore_items().map_err(|error| self.locate(&error))?;
+        match document.rest {
+            Some(_) => Err(self.error(document.locate([""; 0]), Cause::TooLarge)),
+            None => Ok(document),
         }
     }
 
@@ -153,10 +165,14 @@ impl File {
     }
 
     pub(crate) fn error(&self, position: Position, cause: impl Display) -> Error {
+        Error::at(&self.to_string(), self.line(position.0), position, cause)
+    }
+
+    /// Lines count from 1. One that does not exist is empty.
+    pub fn line(&self, number: usize) -> &str {
         let find = || [0].into_iter().chain(self.text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        let start = self.line_starts.get_or_init(find).get(position.0.saturating_sub(1));
-        let line = start.and_then(|start| self.text[*start..].lines().next());
-        Error::at(&self.to_string(), line.unwrap_or_default(), position, cause)
+        let start = self.line_starts.get_or_init(find).get(number.saturating_sub(1));
+        start.and_then(|start| self.text[*start..].lines().next()).unwrap_or_default()
     }
 
     /// Opens a path that this file names, with its size. Neither `..` nor a link may lead out of the project.

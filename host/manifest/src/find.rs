@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashSet,
+    ffi::OsStr,
     fs, io,
     path::{Path, PathBuf},
     sync::Arc,
@@ -11,6 +12,8 @@ use walkdir::{DirEntry, WalkDir};
 use witgate_limits::Limits;
 
 use crate::{Error, File, STDIN, file::read_component};
+
+const INPUT: [&str; 4] = ["yaml", "yml", "json", "wasm"];
 
 /// How much of a directory is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +31,7 @@ pub struct Found {
 }
 
 impl Found {
-    pub(crate) fn named(path: &Path) -> Self {
+    pub fn named(path: &Path) -> Self {
         Self { path: path.to_owned(), named: path.parent().unwrap_or(path).to_owned() }
     }
 
@@ -71,19 +74,10 @@ pub(crate) fn walk(paths: &[impl AsRef<Path>], depth: Depth) -> Result<(Vec<Foun
             found.push(Found::named(path));
             continue;
         }
-        let walk = WalkDir::new(path).follow_links(true).sort_by_file_name();
-        let walk = if depth == Depth::Top { walk.max_depth(1) } else { walk };
-        for entry in walk.into_iter().filter_entry(|entry| entry.depth() == 0 || !is_skipped(entry)) {
-            match entry {
-                Ok(entry) if entry.file_type().is_file() && is_input(entry.path()) => {
-                    found.push(Found { path: entry.into_path(), named: path.to_owned() });
-                }
-                Ok(entry) if entry.file_type().is_dir() => directories.push(entry.into_path()),
-                Err(error) if hides_input(&error) => {
-                    let cause = error.io_error().map_or_else(|| error.to_string(), ToString::to_string);
-                    return Err(Error::in_file(error.path().unwrap_or(path).display(), cause));
-                }
-                _ => {}
+        for entry in entries(path, depth, &INPUT, |_| false) {
+            match entry? {
+                directory if directory.file_type().is_dir() => directories.push(directory.into_path()),
+                file => found.push(Found { path: file.into_path(), named: path.to_owned() }),
             }
         }
     }
@@ -92,8 +86,37 @@ pub(crate) fn walk(paths: &[impl AsRef<Path>], depth: Depth) -> Result<(Vec<Foun
     Ok((found, directories))
 }
 
-fn is_input(path: &Path) -> bool {
-    has_extension(path, &["yaml", "yml", "json", "wasm"])
+/// The files below `directory` that have one of the `extensions`, each link to a file included. It goes on after a fault.
+pub fn find_below(
+    directory: &Path,
+    extensions: &[&str],
+    is_ignored: impl Fn(&OsStr) -> bool,
+) -> impl Iterator<Item = Result<Found, Error>> {
+    let files = entries(directory, Depth::All, extensions, is_ignored);
+    let files = files.filter(|entry| entry.as_ref().map_or(true, |entry| entry.file_type().is_file()));
+    files.map(|file| Ok(Found { path: file?.into_path(), named: directory.to_owned() }))
+}
+
+/// The directories, and the files with one of the `extensions`.
+fn entries(
+    directory: &Path,
+    depth: Depth,
+    extensions: &[&str],
+    is_ignored: impl Fn(&OsStr) -> bool,
+) -> impl Iterator<Item = Result<DirEntry, Error>> {
+    let walk = WalkDir::new(directory).follow_links(true).sort_by_file_name();
+    let walk = if depth == Depth::Top { walk.max_depth(1) } else { walk };
+    let is_read = move |entry: &DirEntry| entry.depth() == 0 || !is_skipped(entry) && !is_ignored(entry.file_name());
+    walk.into_iter().filter_entry(is_read).filter_map(move |entry| match entry {
+        Ok(entry) => {
+            let is_input = entry.file_type().is_file() && has_extension(entry.path(), extensions);
+            (is_input || entry.file_type().is_dir()).then_some(Ok(entry))
+        }
+        Err(error) => hides_input(&error, extensions).then(|| {
+            let cause = error.io_error().map_or_else(|| error.to_string(), ToString::to_string);
+            Err(Error::in_file(error.path().unwrap_or(directory).display(), cause))
+        }),
+    })
 }
 
 pub fn has_extension(path: &Path, known: &[&str]) -> bool {
@@ -108,7 +131,7 @@ fn is_skipped(entry: &DirEntry) -> bool {
 }
 
 /// A link back to a directory that is being read hides nothing, nor does a broken link to some other kind of file.
-fn hides_input(error: &walkdir::Error) -> bool {
+fn hides_input(error: &walkdir::Error, extensions: &[&str]) -> bool {
     let dangling = error.io_error().is_some_and(|cause| cause.kind() == io::ErrorKind::NotFound);
-    error.loop_ancestor().is_none() && (!dangling || error.path().is_none_or(is_input))
+    error.loop_ancestor().is_none() && (!dangling || error.path().is_none_or(|path| has_extension(path, extensions)))
 }

@@ -20,7 +20,7 @@ use std::{
 
 pub use error::Error;
 pub use file::File;
-pub use find::{Depth, Found, find, has_extension};
+pub use find::{Depth, Found, find, find_below, has_extension};
 pub use objects::{Manifest, Manifests};
 use rayon::prelude::*;
 use serde_json::Value;
@@ -51,10 +51,12 @@ pub fn read(paths: &[impl AsRef<Path>], formats: &Formats, limits: &Limits) -> R
     };
     let read = |found: &Found| {
         let file = spend(found, 0).and_then(|()| found.read(limits))?;
-        let is_cel = |document: &Value| {
-            found.may_be_cel() && document.is_object() && document.get("apiVersion").or(document.get("kind")).is_none()
+        // A project holds its CEL, or the capabilities file for its Rego, beside its objects.
+        let is_no_object = |document: &Value| {
+            (found.may_be_cel() && document.is_object() || document["builtins"].is_array())
+                && document.get("apiVersion").or(document.get("kind")).is_none()
         };
-        let manifests = file.manifests_where(formats, |document| !is_cel(document))?;
+        let manifests = file.manifests_where(formats, |document| !is_no_object(document))?;
         spend(found, file.excess()).map(|()| manifests)
     };
     let (found, directories) = find::walk(paths, Depth::All)?;

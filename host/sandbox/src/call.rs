@@ -8,7 +8,7 @@ use std::{
 use rustix::time::{ClockId, clock_gettime};
 use witgate_limits::{Limit, Limits};
 
-use crate::ticker::TICK;
+use crate::{generated::witgate::engine::types::Moment, ticker::TICK};
 
 /// One guest on one input. Its CPU and log budgets span all its lookup rounds.
 #[derive(Debug)]
@@ -35,8 +35,17 @@ impl Call {
 
     /// For work that no request waits for, which only `call-time` bounds.
     pub(crate) fn without_deadline() -> Self {
+        Self::at(SystemTime::UNIX_EPOCH, 0)
+    }
+
+    /// As [`Self::without_deadline`], with a clock and a seed.
+    pub(crate) fn at(now: SystemTime, seed: u64) -> Self {
         const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-        Self::new(Instant::now() + DAY, SystemTime::UNIX_EPOCH, 0)
+        Self::new(Instant::now() + DAY, now, seed)
+    }
+
+    pub(crate) fn moment(&self) -> Moment {
+        Moment { now: self.now.as_nanos().try_into().unwrap_or(i64::MAX), seed: self.seed }
     }
 
     /// What the guest has logged, also when it failed.

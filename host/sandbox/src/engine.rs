@@ -33,8 +33,8 @@ impl fmt::Debug for EngineImage {
 /// A compiled and linked engine.
 #[derive(Clone)]
 pub struct Engine {
-    sandbox: Sandbox,
-    linked: InstancePre<State>,
+    pub(crate) sandbox: Sandbox,
+    pub(crate) linked: InstancePre<State>,
     precompiled: bool,
 }
 
@@ -152,7 +152,7 @@ impl EngineInstance {
 
     fn set<'a>(&mut self, call: &mut Call, export: SetInput<'a>, input: &'a str) -> Result<(), CallError> {
         self.moment = Some((call.now, call.seed));
-        let moment = Moment { now: call.now.as_nanos().try_into().unwrap_or(i64::MAX), seed: call.seed };
+        let moment = call.moment();
         let (set,) = self.store.enter(call, |store| export.call(store, (input, moment)))?;
         set.map_err(CallError::Failed)
     }

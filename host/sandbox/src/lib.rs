@@ -16,6 +16,7 @@ mod component;
 mod engine;
 mod error;
 pub mod package;
+pub mod rego_tests;
 mod runtime;
 mod store;
 mod ticker;
@@ -79,6 +80,7 @@ mod generated {
             package witgate:host;
             world everything {
                 include witgate:engine/engine;
+                include witgate:engine/rego-tester;
                 use witgate:guest/types@0.1.0.{description};
                 export describe: func() -> description;
             }

@@ -23,7 +23,7 @@ pub(crate) struct Place {
 }
 
 impl Place {
-    pub(super) fn new(path: &Path, line: usize) -> Self {
+    pub(crate) fn new(path: &Path, line: usize) -> Self {
         // A CI system does not find `a/../b`.
         let has_parent_dir = path.components().any(|part| part == Component::ParentDir);
         let absolute = if has_parent_dir { path.canonicalize() } else { path::absolute(path) };

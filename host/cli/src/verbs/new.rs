@@ -161,6 +161,14 @@ fn scaffold(name: &str, world: GuestKind, language: Language) -> Vec<(String, St
             text!("python.md"),
             vec![("wit/guest.wit", text!("../../../wit/guest.wit")), (".gitignore", "__pycache__\n*.wasm\n")],
         ),
+        Language::Rego => (
+            text!("source.md", "rego.md"),
+            vec![
+                ("policy_test.rego", text!("policy/rego/policy_test.rego")),
+                ("capabilities.json", text!("policy/rego/capabilities.json")),
+                (".gitignore", "*.wasm\n"),
+            ],
+        ),
         _ => (text!("source.md"), vec![(".gitignore", "*.wasm\n")]),
     };
     let readme = match world {

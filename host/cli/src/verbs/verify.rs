@@ -1,6 +1,8 @@
-//! `witgate verify`: runs suites of test cases.
+//! `witgate verify`: runs suites of test cases, and Rego's unit tests.
 
 mod assertion;
+mod json;
+mod rego;
 mod runner;
 mod suite;
 
@@ -12,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use regex::Regex;
 use runner::Runner;
 use tokio::sync::Mutex;
@@ -31,16 +33,17 @@ use crate::{
 Examples:
   witgate verify suite.yaml
   witgate verify policies/... --run 'images//latest' -v
+  witgate verify policy/ --threshold 90
   witgate verify ./... -o junit > report.xml")]
 pub(crate) struct Args {
-    /// A suite file, a directory with suites, or DIRECTORY/... to include its subdirectories
+    /// A suite or Rego file, a directory, or DIRECTORY/... to test each directory below it
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Run only the tests or cases whose names match. With TEST//CASE, both names must match
     #[arg(short, long, value_name = "REGEX", default_value = "", hide_default_value = true, value_parser = Filter::parse)]
     run: Filter,
-    /// Print the results for a CI system: GitHub Actions annotations, SARIF 2.1.0 or JUnit XML
-    #[arg(short, long, ignore_case = true, value_parser = Output::among(["github", "sarif", "junit"]))]
+    /// Print the results as JSON, or for a CI system: GitHub Actions annotations, SARIF 2.1.0 or JUnit XML
+    #[arg(short, long, ignore_case = true, value_parser = Output::among(["json", "github", "sarif", "junit"]))]
     pub(super) output: Option<Output>,
     /// List every case, and show what the policies print
     #[arg(short, long)]
@@ -50,6 +53,8 @@ pub(crate) struct Args {
     trace: bool,
     #[command(flatten)]
     engines: EngineFlags,
+    #[command(flatten)]
+    rego: rego::Flags,
     #[command(flatten)]
     sandbox: SandboxOptions,
 }
@@ -86,19 +91,29 @@ impl Filter {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let evaluator = args.sandbox.evaluator()?;
-    let mut suites = Vec::new();
-    for path in args.paths {
+    let (mut suites, mut without_suite) = (Vec::new(), Vec::new());
+    for path in &args.paths {
         let found = suite::find(path.clone(), evaluator.limits())?;
+        without_suite.extend(found.is_empty().then_some(path));
+        suites.extend(found);
+    }
+    let rego_files = args.rego.find(&args.paths, !suites.is_empty())?;
+    let unused = without_suite.iter().find(|path| !rego_files.used.contains(path));
+    let rego = args.rego.run(rego_files, &args.run, &args.sandbox)?;
+    if let Some(path) = if rego.is_some() { unused } else { without_suite.first() } {
         let hint =
             if path.is_dir() { format!("; {} looks below it too", path.join("...").display()) } else { String::new() };
-        ensure!(!found.is_empty(), "found no Suite in {}{hint}", path.display());
-        suites.extend(found);
+        bail!("found no Rego test or Suite in {}{hint}", path.display());
     }
     let is_selected = |test: &suite::Test| {
         args.run.selects_test(test)
             && (test.cases.is_empty() || test.cases.iter().any(|case| args.run.selects_case(&test.name, &case.name)))
     };
-    ensure!(suites.iter().flat_map(|(suite, _)| &suite.tests).any(is_selected), "found no test to run in the suites");
+    let has_rego_tests = rego.iter().any(|rego| !rego.is_empty());
+    ensure!(
+        has_rego_tests || suites.iter().flat_map(|(suite, _)| &suite.tests).any(is_selected),
+        "found no test to run"
+    );
 
     let tests = suites.iter().filter(|(suite, _)| !suite.skip).flat_map(|(suite, _)| &suite.tests);
     let progress = Progress::new("Verifying", Some(tests.map(|test| test.cases.len()).sum()));
@@ -113,11 +128,20 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     });
     let jobs = suites.into_iter().map(move |(suite, site)| runner.clone().suite(suite, site));
     let results = offline::in_parallel(jobs).await?;
-    let failed = results.iter().any(TestResult::failed);
+    let failed = results.iter().any(TestResult::failed) || rego.iter().any(rego::Results::failed);
+    let checks = || -> Vec<_> {
+        results
+            .iter()
+            .flat_map(TestResult::checks)
+            .chain(rego.iter().flat_map(|rego| rego.checks(args.verbose)))
+            .collect()
+    };
     print(|out| match args.output {
-        Some(output) => reports::write(out, output, &results.iter().flat_map(TestResult::checks).collect::<Vec<_>>()),
+        Some(Output::Json) => json::write(out, &checks(), rego.as_ref().and_then(rego::Results::coverage_as_json)),
+        Some(output) => reports::write(out, output, &checks()),
         None => {
             results.iter().try_for_each(|suite| suite.write_suite(out, args.verbose))?;
+            rego.iter().try_for_each(|rego| rego.write(out, args.verbose))?;
             writeln!(out, "{}", verdict(failed, "PASS"))
         }
     })?;

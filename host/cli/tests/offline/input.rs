@@ -12,7 +12,7 @@ fn finding_nothing_to_do_is_an_error() {
     project.run("test -f .").refuses("found no policy");
     project.run("render -f .").refuses("found no template");
     project.run("expand -n .").refuses("found no ExpansionTemplate");
-    project.run("verify .").refuses("found no Suite in .; ./... looks below it too");
+    project.run("verify .").refuses("found no Rego test or Suite in .; ./... looks below it too");
 }
 
 #[test]

@@ -19,6 +19,7 @@ mod namespaces;
 mod paths;
 mod project;
 mod refusals;
+mod rego_tests;
 mod render;
 mod reports;
 mod serve;

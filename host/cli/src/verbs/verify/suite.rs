@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use witgate_api::schema::{decode_resource, schema_of};
 use witgate_gatekeeper::translate::drop_unknown_fields;
 use witgate_limits::Limits;
-use witgate_manifest::{Depth, Site};
+use witgate_manifest::{Depth, Site, has_extension};
 use witgate_semantics::kubernetes::items;
 
 use super::assertion::Assertion;
@@ -60,18 +60,23 @@ pub(super) struct Case {
     pub(super) result: Option<PathBuf>,
 }
 
-/// The suites at `path`: a file, a directory, or `directory/...` for all below it.
-pub(super) fn find(path: PathBuf, limits: &Limits) -> anyhow::Result<Vec<(Suite, Site)>> {
-    let (path, depth) = match path.parent().filter(|_| path.ends_with("...")) {
+/// Takes `/...` off the end of a path.
+pub(super) fn split_depth(path: PathBuf) -> (PathBuf, Depth) {
+    match path.parent().filter(|_| path.ends_with("...")) {
         Some(parent) if parent.as_os_str().is_empty() => (".".into(), Depth::All),
         Some(parent) => (parent.to_owned(), Depth::All),
         None => (path, Depth::Top),
-    };
+    }
+}
+
+/// The suites at `path`: a file, a directory, or `directory/...` for all below it.
+pub(super) fn find(path: PathBuf, limits: &Limits) -> anyhow::Result<Vec<(Suite, Site)>> {
+    let (path, depth) = split_depth(path);
     let mut suites = Vec::new();
     for found in witgate_manifest::find(&[path], depth)?.iter().filter(|found| !found.is_component()) {
         let file = found.read(limits)?;
         // The other files need not even be YAML: they may be a chart's templates.
-        if !file.text().contains("Suite") && !file.text().contains(GROUP) {
+        if !file.text().contains("Suite") && !file.text().contains(GROUP) || has_extension(&found.path, &["rego"]) {
             continue;
         }
         let manifests = file.manifests_where(&FORMATS, holds_suite)?.objects;
