@@ -4,16 +4,16 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 RELEASE := $(TARGET)/release/witgate
 DIST := $(TARGET)/dist
 PAGE := host/cli/src/verbs/report/page
-BIOME := --indent-style=space --line-width=120 $(PAGE)
+BIOME := --indent-style=space --line-width=120 $(PAGE) typescript-sdk host/cli/scaffold
 
 ARCH ?= $(subst x86_64,amd64,$(subst aarch64,arm64,$(shell uname -m)))
 
 CONTROL_PLANE := etcd kube-apiserver kube-controller-manager kubectl helm
 BUILD := scripts/with-tools rust --
 RUN := scripts/with-tools rust $(CONTROL_PLANE) --
-TEST := scripts/with-tools rust $(CONTROL_PLANE) opa helm3 helm4 bwrap wasmtime componentize-py docker-registry cosign oras geckodriver --
+TEST := scripts/with-tools rust $(CONTROL_PLANE) opa helm3 helm4 bwrap wasmtime componentize-py npm docker-registry cosign oras geckodriver --
 NODE := scripts/with-tools rust $(CONTROL_PLANE) kube-scheduler kube-proxy kubelet curl node --
-LINT := scripts/with-tools rust fmt clippy shellcheck helm ruff mypy componentize-py biome tsc --
+LINT := scripts/with-tools rust fmt clippy shellcheck helm ruff mypy componentize-py biome tsc npm --
 
 # Selecting the same packages everywhere selects the same features, so that nothing is built twice.
 HOST := --locked --workspace
@@ -81,13 +81,14 @@ lint: ## Check formatting, and lint with warnings denied
 	$(LINT) scripts/lint-python
 	$(LINT) biome ci --error-on-warnings $(BIOME)
 	$(LINT) tsc --project $(PAGE)
+	$(LINT) scripts/lint-typescript
 	$(LINT) helm lint --strict --quiet charts/witgate
 	$(LINT) cargo clippy $(GUESTS) --all-targets -- -D warnings
 	$(LINT) cargo clippy $(GUESTS) --target wasm32-unknown-unknown -- -D warnings
 	$(LINT) cargo clippy $(HOST) --all-targets -- -D warnings
 	$(LINT) cargo clippy $(HOST) --test node -- -D warnings
 
-format: ## Format both workspaces, and the page of `witgate report`
+format: ## Format both workspaces, the TypeScript, and the page of `witgate report`
 	$(LINT) biome format --write $(BIOME)
 	$(LINT) cargo fmt --all
 	$(LINT) cargo fmt --all --manifest-path engines/Cargo.toml

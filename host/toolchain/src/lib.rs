@@ -1,4 +1,4 @@
-//! Builds guests from Rust or Python sources, for `witgate build` and for witgate's own build.
+//! Builds guests from Rust, Python or TypeScript sources, for `witgate build` and for witgate's own build.
 //!
 //! A Rust guest is compiled for `wasm32-unknown-unknown` and wrapped as a component. witgate's build scripts call [`script`], which
 //! leaves that work to this package's `witgate-guests` program.
@@ -21,6 +21,9 @@ pub use project::build_component;
 /// The one Wasm target that every distribution of Rust offers.
 const WASM_TARGET: &str = "wasm32-unknown-unknown";
 
+/// A project carries its own build, which belongs with its copy of the SDK and the packages that it pins.
+const TYPESCRIPT_BUILD: &str = "witgate/typescript-sdk/build.mjs";
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("this Rust lacks the Wasm target; run `rustup target add {WASM_TARGET}`")]
@@ -29,6 +32,10 @@ pub enum Error {
     Spawn { program: OsString, cause: io::Error },
     #[error("building a Python guest needs componentize-py; run `pip install componentize-py`")]
     MissingPython,
+    #[error("building a TypeScript guest needs Node.js 20 or later, and `node` is not on PATH")]
+    MissingNode,
+    #[error("{} lacks {TYPESCRIPT_BUILD}; copy `witgate/` from a project of `witgate new --typescript`", .0.display())]
+    MissingSdk(PathBuf),
     /// The compiler has already said why, on standard error.
     #[error("{} did not build", .0.display())]
     Build(PathBuf),
@@ -64,9 +71,25 @@ pub fn build_python(dir: &Path, scratch: &Path) -> Result<Vec<u8>, Error> {
     };
 
     let mut command = Command::new("componentize-py");
-    command.current_dir(dir).args(["--wit-path", "wit", "--world", world, "componentize", "app", "--output"]);
-    match output(command.arg(scratch)) {
-        Err(Error::Spawn { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => Err(Error::MissingPython),
+    command.args(["--wit-path", "wit", "--world", world, "componentize", "app", "--output"]);
+    componentize(command, dir, scratch, Error::MissingPython)
+}
+
+/// Checks the types of the `app.ts` in `dir`, and compiles it with QuickJS. `scratch` is an absolute path in a directory
+/// that may be written.
+pub fn build_typescript(dir: &Path, scratch: &Path) -> Result<Vec<u8>, Error> {
+    if !dir.join(TYPESCRIPT_BUILD).is_file() {
+        return Err(Error::MissingSdk(dir.to_owned()));
+    }
+    let mut command = Command::new("node");
+    command.arg(TYPESCRIPT_BUILD);
+    componentize(command, dir, scratch, Error::MissingNode)
+}
+
+/// Runs `command` in `dir`, with the file to write as its last argument.
+fn componentize(mut command: Command, dir: &Path, scratch: &Path, missing: Error) -> Result<Vec<u8>, Error> {
+    match output(command.current_dir(dir).arg(scratch)) {
+        Err(Error::Spawn { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => Err(missing),
         ran => ran?.ok_or_else(|| Error::Build(dir.to_owned())),
     }?;
     fs::read(scratch).map_err(Error::file(scratch))

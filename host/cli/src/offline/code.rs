@@ -243,9 +243,9 @@ fn is_built_from(component: &Path, directory: &Path, source: &PackagedSource) ->
     component.canonicalize().is_ok_and(|component| outputs.any(|output| output == component))
 }
 
-/// The code of the Rust or Python project in `directory`, if there is one.
+/// The code of the Rust, Python or TypeScript project in `directory`, if there is one.
 fn project_files(directory: &Path) -> impl Iterator<Item = PathBuf> {
-    let projects = [("Cargo.toml", "src", "rs", usize::MAX), ("app.py", "", "py", 2)];
+    let projects = [("Cargo.toml", "src", "rs", usize::MAX), ("app.py", "", "py", 2), ("app.ts", "", "ts", 2)];
     let present = projects.into_iter().filter(|(marker, ..)| directory.join(marker).is_file());
     present.flat_map(|(marker, below, extension, depth)| {
         let walk = WalkDir::new(directory.join(below)).max_depth(depth).sort_by_file_name().into_iter().flatten();

@@ -68,6 +68,9 @@ pub(crate) async fn run(Args { path, output, source, sandbox }: Args) -> anyhow:
         }
         Input::Rust(dir) => witgate_toolchain::build_component(&dir)?,
         Input::Python(dir) => witgate_toolchain::build_python(&dir, &tempfile::tempdir()?.path().join("app.wasm"))?,
+        Input::TypeScript(dir) => {
+            witgate_toolchain::build_typescript(&dir, &tempfile::tempdir()?.path().join("app.wasm"))?
+        }
         Input::Component(file) => read_component(&file, evaluator.limits())?,
     };
     let packaged = package_component(&evaluator, &made).await;

@@ -17,9 +17,10 @@ macro_rules! with_texts {
     };
 }
 
-/// These files go into `witgate/` with the same layout, since the SDK finds the WIT by a relative path.
-const SDK_FILES: &[(&str, &str)] = with_texts![
-    "LICENSE",
+/// These files and an SDK's go into `witgate/` with the same layout, since each SDK finds the WIT by a relative path.
+const CONTRACT: &[(&str, &str)] = with_texts!["LICENSE", "wit/guest.wit",];
+
+const RUST_SDK: &[(&str, &str)] = with_texts![
     "guest-sdk/Cargo.toml",
     "guest-sdk/src/about.rs",
     "guest-sdk/src/arena.rs",
@@ -37,7 +38,25 @@ const SDK_FILES: &[(&str, &str)] = with_texts![
     "guest-sdk/src/subject.rs",
     "guest-sdk/src/testing.rs",
     "guest-sdk/src/verdict.rs",
-    "wit/guest.wit",
+];
+
+const TYPESCRIPT_SDK: &[(&str, &str)] = with_texts![
+    "typescript-sdk/build.mjs",
+    "typescript-sdk/src/about.ts",
+    "typescript-sdk/src/cluster.ts",
+    "typescript-sdk/src/environment.ts",
+    "typescript-sdk/src/failure.ts",
+    "typescript-sdk/src/guest.ts",
+    "typescript-sdk/src/imports.d.ts",
+    "typescript-sdk/src/index.ts",
+    "typescript-sdk/src/input.ts",
+    "typescript-sdk/src/json.ts",
+    "typescript-sdk/src/main.ts",
+    "typescript-sdk/src/object.ts",
+    "typescript-sdk/src/patch.ts",
+    "typescript-sdk/src/pod.ts",
+    "typescript-sdk/src/verdict.ts",
+    "typescript-sdk/worlds.wit",
 ];
 
 /// The lines of the SDK's manifest that work only in this repository.
@@ -48,6 +67,7 @@ const WORKSPACE_LINES: &[&str] = &["# `witgate new`", "lints.workspace =", "work
 Examples:
   witgate new no-latest                  # a policy in Rust
   witgate new no-latest --rego
+  witgate new no-latest --typescript
   witgate new budgets --template         # a template in Rust
   witgate new budgets --jinja")]
 pub(crate) struct Args {
@@ -68,20 +88,24 @@ pub(crate) struct Args {
     /// Write the policy or template in Python
     #[arg(long, group = "language")]
     python: bool,
+    /// Write the policy or template in TypeScript
+    #[arg(long, group = "language")]
+    typescript: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Language {
     Rust,
     Python,
+    TypeScript,
     Rego,
     Cel,
     Jinja,
 }
 
-pub(crate) fn run(Args { dir, template, rego, cel, jinja, python }: Args) -> anyhow::Result<()> {
+pub(crate) fn run(Args { dir, template, rego, cel, jinja, python, typescript }: Args) -> anyhow::Result<()> {
     let world = if template || jinja { GuestKind::Template } else { GuestKind::Policy };
-    let flags = [(rego, Language::Rego), (cel, Language::Cel), (jinja, Language::Jinja), (python, Language::Python)];
+    let flags = [(rego, Language::Rego), (cel, Language::Cel), (jinja, Language::Jinja), (python, Language::Python), (typescript, Language::TypeScript)];
     let language = flags.into_iter().find_map(|(given, language)| given.then_some(language)).unwrap_or(Language::Rust);
     let name = project_name(&dir)?;
     let is_empty = match fs::read_dir(&dir) {
@@ -94,8 +118,10 @@ pub(crate) fn run(Args { dir, template, rego, cel, jinja, python }: Args) -> any
     ensure!(is_empty, "{} is not empty; nothing was written", dir.display());
 
     let mut files = scaffold(&name, world, language);
-    if language == Language::Rust {
-        files.extend(sdk());
+    match language {
+        Language::Rust => files.extend(carried(RUST_SDK)),
+        Language::TypeScript => files.extend(carried(TYPESCRIPT_SDK)),
+        _ => {}
     }
     for (path, text) in files {
         let path = dir.join(path);
@@ -121,8 +147,8 @@ fn project_name(dir: &Path) -> anyhow::Result<String> {
     Ok(name)
 }
 
-fn sdk() -> impl Iterator<Item = (String, String)> {
-    SDK_FILES.iter().map(|(path, text)| {
+fn carried(sdk: &[(&str, &str)]) -> impl Iterator<Item = (String, String)> {
+    CONTRACT.iter().chain(sdk).map(|(path, text)| {
         let is_local = |line: &str| WORKSPACE_LINES.iter().any(|start| line.starts_with(start));
         let lines = text.split_inclusive('\n');
         let text: String = lines.filter(|line| !(path.ends_with("Cargo.toml") && is_local(line))).collect();
@@ -145,6 +171,8 @@ fn scaffold(name: &str, world: GuestKind, language: Language) -> Vec<(String, St
         (Language::Rust, GuestKind::Template) => ("src/lib.rs", text!("template/rust/lib.rs")),
         (Language::Python, GuestKind::Policy) => ("app.py", text!("policy/python/app.py")),
         (Language::Python, GuestKind::Template) => ("app.py", text!("template/python/app.py")),
+        (Language::TypeScript, GuestKind::Policy) => ("app.ts", text!("policy/typescript/app.ts")),
+        (Language::TypeScript, GuestKind::Template) => ("app.ts", text!("template/typescript/app.ts")),
         (Language::Rego, _) => ("policy.rego", text!("policy/rego/policy.rego")),
         (Language::Cel, _) => ("policy.cel.yaml", text!("policy/cel/policy.cel.yaml")),
         (Language::Jinja, _) => ("template.jinja", text!("template/jinja/template.jinja")),
@@ -162,6 +190,14 @@ fn scaffold(name: &str, world: GuestKind, language: Language) -> Vec<(String, St
         Language::Python => (
             text!("python.md"),
             vec![("wit/guest.wit", text!("../../../wit/guest.wit")), (".gitignore", "__pycache__\n*.wasm\n")],
+        ),
+        Language::TypeScript => (
+            text!("typescript.md"),
+            vec![
+                ("package.json", text!("typescript/package.json")),
+                ("tsconfig.json", text!("typescript/tsconfig.json")),
+                (".gitignore", "node_modules\n*.wasm\n"),
+            ],
         ),
         _ => (text!("source.md"), vec![(".gitignore", "*.wasm\n")]),
     };
@@ -189,7 +225,8 @@ fn scaffold(name: &str, world: GuestKind, language: Language) -> Vec<(String, St
             text!("template/README.md")
         }
     };
-    let readme = readme.to_owned() + &about.replace("SOURCE", code.0).replace("WORLD", &world.to_string());
+    let install = if language == Language::TypeScript { "npm install --ignore-scripts\n" } else { "" };
+    let readme = readme.replacen("```sh\n", &format!("```sh\n{install}"), 1) + &about.replace("SOURCE", code.0).replace("WORLD", &world.to_string());
     let files = files.into_iter().chain([code, ("README.md", &readme)]);
     files.map(|(path, text)| (path.to_owned(), text.replace("PROJECT", name))).collect()
 }

@@ -8,3 +8,4 @@ mod projects;
 mod refusals;
 mod shell;
 mod tutorial;
+mod typescript;

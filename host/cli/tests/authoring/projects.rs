@@ -20,7 +20,7 @@ async fn follow_readme(name: &str, flags: &str) -> (TempDir, User, Vec<String>) 
 async fn check_policy(name: &str, flags: &str) -> TempDir {
     const DENIAL: &str = "container web may not use the tag latest";
     let (home, tenant, outputs) = follow_readme(name, flags).await;
-    assert!(outputs[2].contains(DENIAL) && outputs[3].contains(DENIAL), "{outputs:?}");
+    assert_eq!(outputs.iter().filter(|output| output.contains(DENIAL)).count(), 2, "{outputs:?}");
     let in_force = format!(
         "$ kubectl wait --for=condition=Ready --timeout=2m wasmpolicy/{name}
         $ kubectl create -f allowed.yaml --dry-run=server
@@ -33,7 +33,8 @@ async fn check_policy(name: &str, flags: &str) -> TempDir {
 
 async fn check_template(name: &str, flags: &str) -> TempDir {
     let (home, tenant, outputs) = follow_readme(name, flags).await;
-    assert!(outputs[2..4].iter().all(|output| output.contains("kind: PodDisruptionBudget")), "{outputs:?}");
+    let rendering = outputs.iter().filter(|output| output.contains("kind: PodDisruptionBudget"));
+    assert_eq!(rendering.count(), 2, "{outputs:?}");
     tenant.apply(fs::read_to_string(home.path().join(name).join("example.yaml")).unwrap()).await.unwrap();
     let budget = wait("the budget", async || tenant.get("policy/v1", "PodDisruptionBudget", "web").await).await;
     assert_eq!(budget["spec"]["selector"]["matchLabels"]["app"], "web");
@@ -76,6 +77,21 @@ async fn a_cel_policy_works() {
 #[tokio::test]
 async fn a_jinja_template_works() {
     check_template("in-jinja", "--jinja").await;
+}
+
+#[tokio::test]
+async fn a_typescript_policy_works() {
+    let home = check_policy("in-typescript", "--typescript").await;
+    let whole = "$ witgate verify .
+        PASS
+        $ touch -d tomorrow app.ts && witgate verify suite.yaml
+        …is older than its source…app.ts…";
+    console(bash(&home.path().join("in-typescript"), None), whole).await;
+}
+
+#[tokio::test]
+async fn a_typescript_template_works() {
+    check_template("typescript-budget", "--typescript --template").await;
 }
 
 #[tokio::test]

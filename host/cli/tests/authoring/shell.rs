@@ -14,6 +14,7 @@ pub(crate) fn bash(dir: &Path, user: Option<&User>) -> Command {
     let path = format!("{}:{}", binary.parent().unwrap().display(), env::var("PATH").unwrap());
     nested(command.as_std_mut(), shared);
     command.current_dir(dir).env("PATH", path).env("WITGATE_CACHE_DIR", shared.join("cache"));
+    command.envs([("npm_config_prefer_offline", "true"), ("npm_config_audit", "false")]);
     command
 }
 

@@ -25,12 +25,13 @@ const EXTENSIONS: [(Language, &[&str]); 4] = [
 ];
 
 /// A directory is a project if it holds one of these.
-const PROJECT_FILES: [&str; 7] =
-    ["Cargo.toml", "app.py", "policy.rego", "policy.cel.yaml", "policy.cel", "template.jinja", "template.gotmpl"];
+const PROJECT_FILES: [&str; 8] =
+    ["Cargo.toml", "app.py", "app.ts", "policy.rego", "policy.cel.yaml", "policy.cel", "template.jinja", "template.gotmpl"];
 
 pub(super) enum Input {
     Rust(PathBuf),
     Python(PathBuf),
+    TypeScript(PathBuf),
     Source(MainFile),
     Component(PathBuf),
 }
@@ -56,7 +57,7 @@ impl Input {
         let dir = absolute.parent().unwrap_or(&absolute);
         let input = Self::of_file(path, dir, None)?;
         let output = match (&input, path.with_extension("")) {
-            (Self::Rust(_) | Self::Python(_), _) => in_project(dir),
+            (Self::Rust(_) | Self::Python(_) | Self::TypeScript(_), _) => in_project(dir),
             (Self::Component(_), _) => path.to_owned(),
             (_, stem) if has_extension(&stem, &["cel", "yaml", "yml"]) => stem.with_extension("wasm"),
             (_, stem) => stem.with_added_extension("wasm"),
@@ -69,6 +70,7 @@ impl Input {
             Some((language, _)) => Self::Source(MainFile { language, path: path.to_owned(), libraries }),
             None if path.ends_with("Cargo.toml") => Self::Rust(dir.to_owned()),
             None if path.ends_with("app.py") => Self::Python(dir.to_owned()),
+            None if path.ends_with("app.ts") => Self::TypeScript(dir.to_owned()),
             None if has_extension(path, &["wasm"]) => Self::Component(path.to_owned()),
             None => {
                 let known = EXTENSIONS.iter().flat_map(|(_, extensions)| *extensions).join(", .");
