@@ -105,7 +105,13 @@ enum Language {
 
 pub(crate) fn run(Args { dir, template, rego, cel, jinja, python, typescript }: Args) -> anyhow::Result<()> {
     let world = if template || jinja { GuestKind::Template } else { GuestKind::Policy };
-    let flags = [(rego, Language::Rego), (cel, Language::Cel), (jinja, Language::Jinja), (python, Language::Python), (typescript, Language::TypeScript)];
+    let flags = [
+        (rego, Language::Rego),
+        (cel, Language::Cel),
+        (jinja, Language::Jinja),
+        (python, Language::Python),
+        (typescript, Language::TypeScript),
+    ];
     let language = flags.into_iter().find_map(|(given, language)| given.then_some(language)).unwrap_or(Language::Rust);
     let name = project_name(&dir)?;
     let is_empty = match fs::read_dir(&dir) {
@@ -226,7 +232,8 @@ fn scaffold(name: &str, world: GuestKind, language: Language) -> Vec<(String, St
         }
     };
     let install = if language == Language::TypeScript { "npm install --ignore-scripts\n" } else { "" };
-    let readme = readme.replacen("```sh\n", &format!("```sh\n{install}"), 1) + &about.replace("SOURCE", code.0).replace("WORLD", &world.to_string());
+    let readme = readme.replacen("```sh\n", &format!("```sh\n{install}"), 1)
+        + &about.replace("SOURCE", code.0).replace("WORLD", &world.to_string());
     let files = files.into_iter().chain([code, ("README.md", &readme)]);
     files.map(|(path, text)| (path.to_owned(), text.replace("PROJECT", name))).collect()
 }

@@ -23,7 +23,8 @@ fn write_acts(dir: &Path, names: &[&str]) {
 async fn the_sdk_passes_its_unit_tests_and_keeps_the_contract_in_the_sandbox_and_under_wasmtime() {
     let home = tempfile::tempdir().unwrap();
     let (project, tests) = (home.path().join("acts"), repository().join("typescript-sdk/tests"));
-    let copy = format!("cp -r '{}' witgate/typescript-sdk && cp witgate/typescript-sdk/tests/app.ts .", tests.display());
+    let copy =
+        format!("cp -r '{}' witgate/typescript-sdk && cp witgate/typescript-sdk/tests/app.ts .", tests.display());
     console(bash(home.path(), None), &format!("{START}\n$ {copy}\n$ witgate build")).await;
     write_acts(&project, &["units", "throws", "awaits", "looks-up", "oversteps", "edits", "logs", "draws"]);
     write_acts(&project, &["spins", "grows", "recurses", "floods"]);

@@ -25,8 +25,16 @@ const EXTENSIONS: [(Language, &[&str]); 4] = [
 ];
 
 /// A directory is a project if it holds one of these.
-const PROJECT_FILES: [&str; 8] =
-    ["Cargo.toml", "app.py", "app.ts", "policy.rego", "policy.cel.yaml", "policy.cel", "template.jinja", "template.gotmpl"];
+const PROJECT_FILES: [&str; 8] = [
+    "Cargo.toml",
+    "app.py",
+    "app.ts",
+    "policy.rego",
+    "policy.cel.yaml",
+    "policy.cel",
+    "template.jinja",
+    "template.gotmpl",
+];
 
 pub(super) enum Input {
     Rust(PathBuf),
