@@ -18,6 +18,9 @@ export const WORKLOADS: readonly GroupKind[] = [
   { group: "batch", kind: "Job" },
 ];
 
+/** Among `reads`, this lets a guest look up images and their signatures. */
+export const IMAGES: GroupKind = { group: "images.witgate.dev", kind: "*" };
+
 /** A JSON Schema. */
 export interface Schema {
   readonly type?: string | readonly string[];

@@ -1,7 +1,9 @@
 /** Reading the cluster. */
 
+import { IMAGES } from "./about.ts";
 import { abort } from "./failure.ts";
-import { parse, sortOf } from "./json.ts";
+import type { ImageDetails, ImageLookup, SignatureLookup, Signatures } from "./images.ts";
+import { parse, print, sortOf } from "./json.ts";
 import type { KubernetesObject } from "./object.ts";
 
 export interface Query {
@@ -77,6 +79,16 @@ export class Cluster {
     return this.#read(apiVersion, kind, null, namespace, selector);
   }
 
+  /** What a registry holds under a reference such as `nginx:1`. Declare `IMAGES` in `about.reads`. */
+  image(image: string, lookup: ImageLookup = {}): ImageDetails {
+    return this.#askRegistry("Image", image, lookup);
+  }
+
+  /** The signatures and attestations of an image that verify. Declare `IMAGES` in `about.reads`. */
+  signatures(image: string, lookup: SignatureLookup = {}): Signatures {
+    return this.#askRegistry("Signatures", image, lookup);
+  }
+
   /** As `items.map(look)`, but the lookups of all items are fetched in one round. */
   map<Item, T>(items: readonly Item[], look: (item: Item) => T): T[] {
     let unanswered: Unanswered | undefined;
@@ -91,6 +103,12 @@ export class Cluster {
     });
     if (unanswered) throw unanswered;
     return found;
+  }
+
+  #askRegistry<T>(kind: string, image: string, lookup: object): T {
+    const argument = print({ ...lookup, image: text("image", image) });
+    const [answer] = this.#read<T>(`${IMAGES.group}/v1`, kind, null, undefined, argument);
+    return answer ?? abort("the answer about an image is empty");
   }
 
   #read<T>(apiVersion: string, kind: string, name: string | null, namespace?: string, selector?: string): T[] {

@@ -1,6 +1,6 @@
 /** The `app.ts` of a test's project, which has this folder in its SDK. An object's name says what the policy does. */
 
-import { type About, type Claim, type Claimant, type ParametersOf, type Request, Verdict } from "#witgate";
+import { type About, type Claim, type Claimant, IMAGES, type ParametersOf, type Request, Verdict } from "#witgate";
 import { guests } from "./witgate/typescript-sdk/tests/guests.ts";
 import { patches } from "./witgate/typescript-sdk/tests/patches.ts";
 
@@ -9,7 +9,7 @@ export const about = {
   kinds: [{ group: "example.com", kind: "Act" }],
   parameters: { type: "object", properties: { seed: { type: "integer" } } },
   mutates: true,
-  reads: [{ group: "", kind: "ConfigMap" }],
+  reads: [{ group: "", kind: "ConfigMap" }, IMAGES],
 } as const satisfies About;
 
 function unitTests(seed: number): Verdict {
@@ -49,6 +49,11 @@ export function review(request: Request, { seed = 1 }: ParametersOf<typeof about
       return Verdict.deny(lookUp("ConfigMap"));
     case "oversteps":
       return Verdict.deny(lookUp("Secret"));
+    case "verifies": {
+      const { digest, config } = request.cluster.image("example.com/app:1");
+      const { signatures } = request.cluster.signatures(`example.com/app@${digest}`, { publicKeys: ["ours"] });
+      return Verdict.deny(`${config.os}, signed by ${signatures.map(({ publicKey }) => publicKey)}`);
+    }
     case "edits":
       return request.edit((object) => {
         object.spec.ids.reverse();

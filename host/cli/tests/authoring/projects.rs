@@ -44,8 +44,8 @@ async fn check_template(name: &str, flags: &str) -> TempDir {
 #[tokio::test]
 async fn a_rust_policy_works_and_a_broken_edit_spoils_nothing() {
     let home = check_policy("in-rust", "").await;
-    let private = r#"$ grep -cF '~/.cargo/' in-rust.wasm
-        $ grep -cF "${CARGO_HOME:-$HOME/.cargo}/registry" in-rust.wasm # exits with 1"#;
+    let private = r#"$ grep -c 'serde_json-[0-9.]*/src/' in-rust.wasm
+        $ grep -cF -e "$PWD" -e registry/src in-rust.wasm # exits with 1"#;
     console(bash(&home.path().join("in-rust"), None), private).await;
     let broken = "$ cp in-rust.wasm built
         $ echo 'fn broken(' > src/lib.rs
@@ -96,7 +96,11 @@ async fn a_typescript_template_works() {
 
 #[tokio::test]
 async fn a_python_policy_works() {
-    check_policy("in-python", "--python").await;
+    let home = check_policy("in-python", "--python").await;
+    // With no bytecode in use, the paths in the bytecode of the user's own Python stay out too.
+    let private = r#"$ grep -cF "$PWD" in-python.wasm # exits with 1
+        $ test -e __pycache__ # exits with 1"#;
+    console(bash(&home.path().join("in-python"), None), private).await;
 }
 
 /// Python takes long to compile, so this one stays off the cluster.
