@@ -1,17 +1,18 @@
 //! A policy's input.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 
 use crate::{
     Cluster, Container, Metadata, PodSpec, Result, Verdict, edit,
+    image::ImageField,
     json::{kind_of, nullable, parse, text_at},
     pod,
 };
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Operation {
     /// Also what an object is judged under when there is no request, as in an audit.
@@ -32,6 +33,13 @@ pub struct User {
     pub username: String,
     #[serde(deserialize_with = "nullable")]
     pub groups: Vec<String>,
+}
+
+impl User {
+    /// Whether it is one of `users`, or in one of `groups`.
+    pub fn is_among(&self, users: &[String], groups: &[String]) -> bool {
+        users.contains(&self.username) || self.groups.iter().any(|group| groups.contains(group))
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -163,6 +171,31 @@ impl<'a> Request<'a> {
     /// Every regular, init and ephemeral container of [`Self::pod_spec`].
     pub fn containers(&self) -> Result<Vec<Container>> {
         Ok(self.pod_spec()?.map(PodSpec::into_all_containers).unwrap_or_default())
+    }
+
+    /// Whether it is a Pod that only shows what a kubelet runs from its own files, and on which a patch has no effect.
+    pub fn is_static_pod(&self) -> Result<bool> {
+        let mark = ["metadata", "annotations", "kubernetes.io/config.mirror"];
+        Ok(self.object_kind()? == "Pod" && text_at(self.object_text()?, &mark)?.is_some())
+    }
+
+    /// Every image of [`Self::pod_spec`]: those of its regular, init and ephemeral containers, and of its volumes.
+    pub fn images(&self) -> Result<Vec<ImageField>> {
+        pod::images_of(&self.object_kind()?, self.object_text()?)
+    }
+
+    /// The [`Self::images`] that the request brings in. A deletion has none, and an update only those that it changes.
+    ///
+    /// Patch only these. A running container restarts when its image changes, and the other images cannot change.
+    pub fn new_images(&self) -> Result<Vec<ImageField>> {
+        let old = match (self.operation(), self.fields.old_object) {
+            (Operation::Delete, _) => return Ok(Vec::new()),
+            (Operation::Update, Some(old)) => pod::images_of(&self.object_kind()?, old.get())?,
+            _ => Vec::new(),
+        };
+        let old: BTreeSet<_> = old.iter().map(|field| (field.list, &field.name, &field.reference)).collect();
+        let images = self.images()?.into_iter();
+        Ok(images.filter(|field| !old.contains(&(field.list, &field.name, &field.reference))).collect())
     }
 
     /// Allows the request with a patch of whatever `edit` changes. Declare [`About::mutates`](crate::About::mutates).

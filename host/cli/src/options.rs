@@ -65,7 +65,7 @@ impl SandboxOptions {
     /// Puts a controller's limits in place of the built-in defaults, and skips those that this version does not know.
     /// `--limit` still wins.
     pub(crate) fn evaluator_with(&self, of_controller: &[String]) -> anyhow::Result<Evaluator> {
-        Ok(Evaluator::new(self.sandbox_with(of_controller)?, witgate_embedded::ENGINES))
+        Ok(Evaluator::new(self.sandbox_with(of_controller)?, witgate_embedded::ENGINES, witgate_embedded::LIBRARY))
     }
 
     /// `defaults` are settings as for `--limit`, which wins over them.

@@ -30,7 +30,7 @@ pub(crate) enum Verb {
     New(new::Args),
     /// Builds a component from a project or a source file, for the cluster and for `wasmtime run`
     Build(build::Args),
-    /// Shows what a component does
+    /// Shows what a component does, or lists the built-in library
     Inspect(inspect::Args),
     /// The child process in which witgate compiles an untrusted component.
     #[command(hide = true)]
