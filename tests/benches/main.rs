@@ -14,6 +14,7 @@ mod inventory;
 mod kit;
 mod lookups;
 mod mutators;
+mod rego_tests;
 mod render;
 mod report;
 mod serve;
@@ -40,6 +41,7 @@ const SECTIONS: [(&str, Section); 18] = [
     ("decision-log", |report| decision_log::run(report).boxed_local()),
     ("mutators", |report| mutators::run(report).boxed_local()),
     ("cli", |report| cli::run(report).boxed_local()),
+    ("rego-tests", |report| async { rego_tests::run(report) }.boxed_local()),
     ("render", |report| render::run(report).boxed_local()),
     ("file-lookups", |report| async { file_lookups::run(report) }.boxed_local()),
     ("webhook", |report| webhook::run(report).boxed_local()),

@@ -17,6 +17,7 @@ mod engine;
 mod error;
 mod library;
 pub mod package;
+pub mod rego_tests;
 mod runtime;
 mod store;
 mod ticker;
@@ -81,6 +82,7 @@ mod generated {
             package witgate:host;
             world everything {
                 include witgate:engine/engine;
+                include witgate:engine/rego-tester;
                 use witgate:guest/types@0.1.0.{description};
                 export describe: func() -> description;
             }

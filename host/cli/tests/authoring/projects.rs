@@ -80,6 +80,21 @@ async fn a_jinja_template_works() {
 }
 
 #[tokio::test]
+async fn a_typescript_policy_works() {
+    let home = check_policy("in-typescript", "--typescript").await;
+    let whole = "$ witgate verify .
+        PASS
+        $ touch -d tomorrow app.ts && witgate verify suite.yaml
+        …is older than its source…app.ts…";
+    console(bash(&home.path().join("in-typescript"), None), whole).await;
+}
+
+#[tokio::test]
+async fn a_typescript_template_works() {
+    check_template("typescript-budget", "--typescript --template").await;
+}
+
+#[tokio::test]
 async fn a_python_policy_works() {
     let home = check_policy("in-python", "--python").await;
     // With no bytecode in use, the paths in the bytecode of the user's own Python stay out too.
