@@ -1,6 +1,5 @@
 //! Keyless signatures, from an authority and logs that the tests make. The real cosign judges each of them too.
 
-use futures::future::join_all;
 use witgate_modules::oci::{Client, Credentials, Keys, TrustedRoots, Wanted};
 use witgate_test_guests::bytes;
 use witgate_tests::{Access, Form, Layer, Setup, Sigstore, TestCluster};
@@ -69,12 +68,9 @@ async fn a_keyless_signature_counts_only_if_all_of_it_holds() {
             ("unlogged", unlogged, if form == Form::Bundle { "inclusion proof" } else { "no log entry" }),
             ("digest", signer.sign(form, &format!("example.com/other@{}", digest(b"other"))), "about another digest"),
         ];
-        let copies = join_all(cases.iter().map(async |(name, signature, _)| {
-            let reference = copy(&registry, &original, &format!("{form:?}-{name}")).await;
-            signature.attach(&registry, &reference).await;
-            reference
-        }));
-        for (reference, (name, _, cause)) in copies.await.iter().zip(&cases) {
+        for (name, signature, cause) in &cases {
+            let reference = &copy(&registry, &original, &format!("{form:?}-{name}")).await;
+            signature.attach(&registry, reference).await;
             let refusal = test_with(&registry, signed_by(reference, SUBJECT), "").await.failure();
             mentions(&refusal, &["no identity of spec.source.identities has signed", "found: 1", cause]);
             assert!(cosign_accepts(&registry, "verify", form, reference).await.is_err(), "{form:?} {name}");

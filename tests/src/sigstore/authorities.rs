@@ -38,9 +38,8 @@ impl CertificateAuthority {
     }
 
     pub(super) fn certify(&self, key: &KeyPair, issuer: &str, subject: &str, log: Option<&Log>) -> rcgen::Certificate {
-        let claim = |number, text: &str| {
-            CustomExtension::from_oid_content(&[1, 3, 6, 1, 4, 1, 57264, 1, number], der(UTF8, &[text.as_bytes()]))
-        };
+        let raw = |number, bytes| CustomExtension::from_oid_content(&[1, 3, 6, 1, 4, 1, 57264, 1, number], bytes);
+        let claim = |number, text: &str| raw(number, der(UTF8, &[text.as_bytes()]));
         let (mut params, name) = (CertificateParams::default(), subject.try_into().expect("an ASCII subject"));
         params.distinguished_name = DistinguishedName::new();
         params.not_before = date_time_ymd(1970, 1, 1) + ISSUED.as_duration().unsigned_abs();
@@ -49,7 +48,8 @@ impl CertificateAuthority {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::CodeSigning];
         params.subject_alt_names =
             vec![if subject.contains("://") { SanType::URI(name) } else { SanType::Rfc822Name(name) }];
-        params.custom_extensions = vec![claim(8, issuer)];
+        // For the older form, cosign reads only the first of these.
+        params.custom_extensions = vec![raw(1, issuer.into()), claim(8, issuer)];
         params.custom_extensions.extend(subject.split_once("/.github/").map(|(repository, _)| claim(12, repository)));
         let [intermediate, _] = &self.0;
         let issue = |params: &CertificateParams| params.signed_by(key, intermediate).expect("a valid certificate");
@@ -97,7 +97,7 @@ impl TimestampAuthority {
         let ecdsa = algorithm(&[0x2a, 0x86, 0x48, 0xce, 0x3d, 4, 3, 2]);
         let hashed = |bytes: &[u8]| der(OCTETS, &[&sha256(&[bytes])]);
 
-        let (policy, imprint) = (der(IDENTIFIER, &[&[0x2a, 3]]), der(SEQUENCE, &[&hash, &hashed(signature)]));
+        let (policy, imprint) = (der(IDENTIFIER, &[&[0x2a, 3, 4, 5]]), der(SEQUENCE, &[&hash, &hashed(signature)]));
         let time = der(TIME, &[time.strftime("%Y%m%d%H%M%SZ").to_string().as_bytes()]);
         let stated = der(SEQUENCE, &[&number(1), &policy, &imprint, &number(1), &time]);
 

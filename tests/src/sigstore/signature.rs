@@ -147,6 +147,7 @@ impl Signature {
 
 impl Layer {
     /// A bundle gets a manifest that refers to `reference`. Any other layer is added under that digest's tag.
+    /// A registry takes one at a time.
     pub async fn attach(&self, registry: &Registry, reference: &str) {
         let (repository, digest) = split(reference);
         let upload = async |media_type: &str, bytes: &[u8]| {

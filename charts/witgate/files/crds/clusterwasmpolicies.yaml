@@ -321,7 +321,9 @@ spec:
                 nullable: true
                 type: string
               source:
-                description: The policy's code. Set exactly one of `module`, `oci`, `rego`, `cel` and `file`.
+                description: >-
+                  The policy's code. Set exactly one of `library`, `module`, `oci`, `rego`, `cel`
+                  and `file`.
                 properties:
                   cel:
                     description: |-
@@ -466,10 +468,44 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                   file:
                     description: |-
-                      The path of a component, relative to this manifest. It works only in commands that read files, such as `witgate
-                      test`, and not in a cluster.
+                      The path of a component, a project or a source file, relative to this manifest. It works only in commands that
+                      read files, such as `witgate test`, and not in a cluster.
                     nullable: true
                     type: string
+                  identities:
+                    description: |-
+                      With `oci`: who may sign without a key. One of them, or one of the keys in `publicKey`, must have signed the
+                      digest. The cluster's administrator must have set `trustedRoots`.
+                    items:
+                      properties:
+                        issuer:
+                          description: >-
+                            The OIDC issuer that vouched for the signer, such as
+                            `https://token.actions.githubusercontent.com`.
+                          type: string
+                        subject:
+                          description: The signer's email address or URI. It may start or end with `*`.
+                          type: string
+                      required:
+                      - issuer
+                      - subject
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
+                    type: array
+                  library:
+                    description: |-
+                      The name of a module of witgate's built-in library, which `witgate inspect` lists. An upgrade of witgate upgrades
+                      the module.
+                    nullable: true
+                    type: string
+                  libs:
+                    description: |-
+                      With `rego`: libraries, each the text of one Rego file whose package is below `lib`. They count towards the
+                      `source-size` limit.
+                    items:
+                      type: string
+                    type: array
                   module:
                     description: |-
                       The name of a WasmModule in the same namespace. For a cluster policy, the name of a ClusterWasmModule. Append
@@ -483,7 +519,9 @@ spec:
                     nullable: true
                     type: string
                   publicKey:
-                    description: "With `oci`: one or more cosign public keys, in PEM. One of the keys must have signed the digest."
+                    description: |-
+                      With `oci`: one or more cosign public keys, in PEM. One of the keys, or one of `identities`, must have
+                      signed the digest.
                     nullable: true
                     type: string
                   pullSecret:
@@ -541,6 +579,12 @@ spec:
                           type: array
                       type: object
                     type: array
+                  library:
+                    description: >-
+                      The module of the library, if the source is one. `digest` is that of the lease
+                      holder's version.
+                    nullable: true
+                    type: string
                   module:
                     description: >-
                       The component, if the source is a module or in a registry. witgate keeps its
@@ -581,6 +625,17 @@ spec:
                   only_mutates:
                     description: Whether the policy patches objects and checks none, so that audit skips it.
                     type: boolean
+                  operations:
+                    description: The operations that the policy checks, if its module has chosen them.
+                    items:
+                      enum:
+                      - CREATE
+                      - UPDATE
+                      - DELETE
+                      - CONNECT
+                      - "*"
+                      type: string
+                    type: array
                   receipt:
                     description: |-
                       For a component from a registry: a hash of the reference, pull secret and keys that it was pulled with. While

@@ -293,13 +293,13 @@ spec:
                 type: array
               source:
                 description: >-
-                  The template's code. Set exactly one of `module`, `oci`, `jinja`, `goTemplate`
-                  and `file`.
+                  The template's code. Set exactly one of `library`, `module`, `oci`, `jinja`,
+                  `goTemplate` and `file`.
                 properties:
                   file:
                     description: |-
-                      The path of a component, relative to this manifest. It works only in commands that read files, such as `witgate
-                      render`, and not in a cluster.
+                      The path of a component, a project or a source file, relative to this manifest. It works only in commands that
+                      read files, such as `witgate render`, and not in a cluster.
                     nullable: true
                     type: string
                   goTemplate:
@@ -308,8 +308,35 @@ spec:
                       parameters as `.Parameters`.
                     nullable: true
                     type: string
+                  identities:
+                    description: |-
+                      With `oci`: who may sign without a key. One of them, or one of the keys in `publicKey`, must have signed the
+                      digest. The cluster's administrator must have set `trustedRoots`.
+                    items:
+                      properties:
+                        issuer:
+                          description: >-
+                            The OIDC issuer that vouched for the signer, such as
+                            `https://token.actions.githubusercontent.com`.
+                          type: string
+                        subject:
+                          description: The signer's email address or URI. It may start or end with `*`.
+                          type: string
+                      required:
+                      - issuer
+                      - subject
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
+                    type: array
                   jinja:
                     description: Jinja that prints YAML documents, from `subject` and `parameters`.
+                    nullable: true
+                    type: string
+                  library:
+                    description: |-
+                      The name of a module of witgate's built-in library, which `witgate inspect` lists. An upgrade of witgate upgrades
+                      the module.
                     nullable: true
                     type: string
                   module:
@@ -325,7 +352,9 @@ spec:
                     nullable: true
                     type: string
                   publicKey:
-                    description: "With `oci`: one or more cosign public keys, in PEM. One of the keys must have signed the digest."
+                    description: |-
+                      With `oci`: one or more cosign public keys, in PEM. One of the keys, or one of `identities`, must have
+                      signed the digest.
                     nullable: true
                     type: string
                   pullSecret:
@@ -356,6 +385,12 @@ spec:
                     description: The template's generation at that revision.
                     format: int64
                     type: integer
+                  library:
+                    description: >-
+                      The module of the library, if the source is one. `digest` is that of the lease
+                      holder's version.
+                    nullable: true
+                    type: string
                   module:
                     description: >-
                       The component, if the source is a module or in a registry. witgate keeps its
