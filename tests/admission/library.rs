@@ -113,12 +113,13 @@ async fn the_manual_installs_the_whole_library() {
     workloads_are_judged(&tenant).await;
     hosts_are_unique(&tenant, &neighbour).await;
     a_budget_yields_to_another(&tenant).await;
+    // Before the namespace gets a LimitRange, whose defaults would come first.
+    platform::new_pods_get_requests_and_the_mirror(&neighbour).await;
     let label = json!({"metadata": {"labels": {"tenant": "true"}}});
     cluster.admin().patch("v1", "Namespace", neighbour.namespace(), label).await.unwrap();
     let quota = wait("a quota", async || neighbour.get("v1", "ResourceQuota", "starter").await).await;
     assert_eq!(quota["spec"]["hard"]["requests.memory"], "16Gi");
 
-    platform::new_pods_get_requests_and_the_mirror(&neighbour).await;
     platform::only_the_allowed_group_enters_a_pod(&cluster, &neighbour).await;
     platform::copies_follow_the_original_and_outlive_it(&cluster, &neighbour).await;
     platform::a_protected_object_outlives_its_namespace(&cluster).await;

@@ -63,7 +63,7 @@ fn commands_on_files_run_a_module_and_name_the_place_of_an_unknown_one() {
         .file("starter.yaml", resource("ClusterWasmTemplate", "namespace-starter"))
         .file("unknown.yaml", resource("WasmPolicy", "../policies"));
     project.run("test -f security.yaml -f pod.yaml").exits(1).prints("runAsNonRoot: ");
-    project.run("test -v -f requests.yaml -f pod.yaml").exits(0).prints("128Mi");
+    project.run("test -v -f requests.yaml -f pod.yaml").exits(0).warns("128Mi");
     project.run("render -f starter.yaml -f namespace.yaml").exits(0).prints("kind: ResourceQuota");
     let refused = project.run("test -f unknown.yaml -f pod.yaml").warns("unknown.yaml:5:");
     refused.refuses(r#"no module "../policies"; `witgate inspect` lists its modules"#);
