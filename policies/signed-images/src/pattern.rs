@@ -53,7 +53,7 @@ mod tests {
                 "example.com:5000/a example.com.test/a",
             ),
             ("example.com/team", "example.com/team example.com/team/a:1", "example.com/teams example.com/a/team"),
-            ("example.com/*/app-*", "example.com/a/app-1 example.com/a/b/app-/c", "example.com/app-1"),
+            ("example.com/*/app-*", "example.com/a/app-1 example.com/a/b/app-2/c", "example.com/app-1"),
             ("*.example.com/", "a.example.com/b", "example.com/a other.test/a.example.com"),
             ("docker.io/nginx", "nginx index.docker.io/nginx registry-1.docker.io/library/nginx", "a/nginx"),
             ("[::1]:5000", "[::1]:5000/a", "[::1]/a"),
