@@ -84,6 +84,7 @@ tests:
       <<: *update
       request:
         operation: UPDATE
+        kind: {group: "", version: v1, kind: Pod}
         oldObject: *refused
         object:
           <<: *pod
@@ -131,10 +132,10 @@ tests:
       attestations: [{<<: *branch, predicateType: *provenance}, {<<: *release, predicateType: "https://spdx.dev/Document"}]
     object: *app
     assertions: [{violations: 1, message: "has no attestation of the type https://slsa.dev/provenance/v1"}, {patch: no}]
-- {name: no signer, module: signed-images.wasm, parameters: {publicKeys: [], identities: []}, invalid: true}
-- {name: a file's name for a key, module: signed-images.wasm, parameters: {publicKeys: [cosign.pub]}, invalid: true}
-- {name: any subject, module: signed-images.wasm, parameters: {identities: [{issuer: a, subject: "*"}]}, invalid: true}
+- {name: no signer, library: signed-images, parameters: {publicKeys: [], identities: []}, invalid: true}
+- {name: a file's name for a key, library: signed-images, parameters: {publicKeys: [cosign.pub]}, invalid: true}
+- {name: any subject, library: signed-images, parameters: {identities: [{issuer: a, subject: "*"}]}, invalid: true}
 - name: a pattern with a tag, which would choose nothing
-  module: signed-images.wasm
+  library: signed-images
   parameters: {identities: [*release], images: ["registry.example.com/app:*"]}
   invalid: true
