@@ -74,7 +74,11 @@ fn review(request: &Request, parameters: Parameters) -> Result<Verdict> {
         }
     }
     // GitOps tools compare a workload with its manifest, and would undo a digest there.
-    let is_pod = (request.group(), request.kind()) == ("", "Pod");
+    let is_pod = match request.kind() {
+        // A review in a file may leave its kind out.
+        "" => request.object::<Value>()?["kind"] == "Pod",
+        kind => kind == "Pod" && request.group().is_empty(),
+    };
     let mut patch = Vec::new();
     for (field, is_pinned, found) in lookups {
         let (found, reference) = (found?, &field.reference);
