@@ -75,6 +75,7 @@ pub(crate) struct Finder<'a> {
 impl Finder<'_> {
     /// `path` is a project, a source file, or a component that need not have been built. It is named at `field` of `site`.
     pub(crate) async fn find(&self, path: &Path, site: &Site, field: &str) -> Result<Runnable, Error> {
+        let path: &Path = &path.components().collect::<PathBuf>();
         let input = match is_project_or_source(path) {
             true => Some(path.to_owned()),
             false => input_for(path).filter(|_| !path.exists()),
