@@ -18,7 +18,7 @@ async fn the_sdk_passes_its_unit_tests_and_keeps_the_contract_in_the_sandbox_and
     let build = format!(
         "$ witgate new acts --typescript && cd acts && npm install --ignore-scripts
         $ cp -r '{}' witgate/typescript-sdk && cp witgate/typescript-sdk/tests/app.ts .
-        $ sed -i 's/parameters: {{}}/parameters: {{seed: {}}}/' policy.yaml
+        $ sed -i 's/WasmPolicy/Cluster&/; s/parameters: {{}}/parameters: {{seed: {}}}/' policy.yaml
         $ witgate build",
         repository().join("typescript-sdk/tests").display(),
         witgate_fuzz::seed() as u32,
