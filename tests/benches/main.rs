@@ -9,10 +9,12 @@ mod cli;
 mod crowd;
 mod decision_log;
 mod file_lookups;
+mod images;
 mod inventory;
 mod kit;
 mod lookups;
 mod mutators;
+mod rego_tests;
 mod render;
 mod report;
 mod serve;
@@ -33,12 +35,13 @@ use kit::Report;
 
 type Section = fn(&mut Report) -> LocalBoxFuture<'_, Result<()>>;
 
-const SECTIONS: [(&str, Section); 17] = [
+const SECTIONS: [(&str, Section); 18] = [
     ("serve", |report| serve::run(report).boxed_local()),
     ("crowd", |report| crowd::run(report).boxed_local()),
     ("decision-log", |report| decision_log::run(report).boxed_local()),
     ("mutators", |report| mutators::run(report).boxed_local()),
     ("cli", |report| cli::run(report).boxed_local()),
+    ("rego-tests", |report| async { rego_tests::run(report) }.boxed_local()),
     ("render", |report| render::run(report).boxed_local()),
     ("file-lookups", |report| async { file_lookups::run(report) }.boxed_local()),
     ("webhook", |report| webhook::run(report).boxed_local()),
@@ -46,6 +49,7 @@ const SECTIONS: [(&str, Section); 17] = [
     ("tenants", |report| tenants::run(report).boxed_local()),
     ("inventory", |report| inventory::run(report).boxed_local()),
     ("lookups", |report| lookups::run(report).boxed_local()),
+    ("images", |report| images::run(report).boxed_local()),
     ("claims", |report| claims::run(report).boxed_local()),
     ("audit", |report| audit::run(report).boxed_local()),
     ("report", |report| report::run(report).boxed_local()),

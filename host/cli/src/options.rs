@@ -6,11 +6,14 @@ use anyhow::{Context, ensure};
 use clap::{ArgAction, ValueEnum};
 use etcetera::BaseStrategy;
 use tokio::signal::unix::{SignalKind, signal};
+use witgate_api::model::Repository;
 use witgate_evaluate::Evaluator;
 use witgate_limits::{Limits, Setting};
+use witgate_manifest::Manifest;
+use witgate_modules::Images;
 use witgate_sandbox::{Config, Sandbox};
 
-use crate::formats::FormatOptions;
+use crate::{formats::FormatOptions, offline::ClusterSettings};
 
 /// gator's flags for the engine that runs a ConstraintTemplate.
 #[derive(Clone, Copy, clap::Args)]
@@ -65,15 +68,41 @@ impl SandboxOptions {
     /// Puts a controller's limits in place of the built-in defaults, and skips those that this version does not know.
     /// `--limit` still wins.
     pub(crate) fn evaluator_with(&self, of_controller: &[String]) -> anyhow::Result<Evaluator> {
+        Ok(Evaluator::new(self.sandbox_with(of_controller)?, witgate_embedded::ENGINES, witgate_embedded::LIBRARY))
+    }
+
+    /// `defaults` are settings as for `--limit`, which wins over them.
+    pub(crate) fn sandbox_with(&self, defaults: impl IntoIterator<Item = impl AsRef<str>>) -> anyhow::Result<Sandbox> {
         let users_cache = || Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("witgate"));
         let program = std::env::current_exe().context("cannot find the witgate executable")?;
-        let defaults = of_controller.iter().filter_map(|setting| setting.parse().ok());
-        let sandbox = Sandbox::new(Config {
+        let defaults = defaults.into_iter().filter_map(|setting| setting.as_ref().parse().ok());
+        Ok(Sandbox::new(Config {
             limits: Limits::with(&defaults.chain(self.limits.clone()).collect::<Vec<Setting>>())?,
             cache_dir: self.cache_dir.clone().or_else(users_cache),
             compiler: vec![program.into(), "compile-component".into()],
-        })?;
-        Ok(Evaluator::new(sandbox, witgate_embedded::ENGINES))
+        })?)
+    }
+}
+
+/// Which images guests may look up.
+#[derive(Clone, clap::Args)]
+pub(crate) struct ImageOptions {
+    /// Let policies and templates look up any image below this HOST[/PATH], with your Docker credentials. May be
+    /// repeated
+    #[arg(long = "registry", value_name = "PREFIX")]
+    prefixes: Vec<Repository>,
+}
+
+impl ImageOptions {
+    /// The images that the Pods and workloads among `objects` name may be looked up too.
+    pub(crate) fn images(
+        &self,
+        objects: &[Manifest],
+        settings: &ClusterSettings,
+        limits: &Limits,
+    ) -> anyhow::Result<Images> {
+        let objects = objects.iter().map(|object| object.value.clone()).collect();
+        Ok(Images::of_user(self.prefixes.clone(), objects, settings.trusted_roots()?, limits))
     }
 }
 

@@ -15,7 +15,7 @@ use witgate_api::format::{Format, Formats};
 use witgate_cluster::{Catalog, Cluster, Events, follow_catalog, tasks};
 use witgate_evaluate::{Evaluator, Glob};
 use witgate_lookups::ClusterWorld;
-use witgate_modules::{Modules, oci::TrustedRoots};
+use witgate_modules::{Images, Modules, oci::TrustedRoots};
 use witgate_webhook::{Admitter, Server};
 
 use crate::{
@@ -29,6 +29,7 @@ use crate::{
     health::Health,
     lease::LeaderElection,
     metrics::Metrics,
+    recommended,
     schemas::CustomSchemas,
     templating::{self, TemplateKinds},
     webhooks::{self, Configurations},
@@ -50,6 +51,7 @@ pub struct Services {
     pub evaluator: Evaluator,
     pub world: ClusterWorld,
     pub modules: Modules,
+    pub images: Images,
     pub events: Events,
     /// The namespace that witgate is installed in.
     pub namespace: String,
@@ -107,7 +109,9 @@ pub async fn run(
     let tls = Arc::new(Tls::new(&options)?);
     let world = ClusterWorld::new(cluster.clone(), &options.namespace, evaluator.limits().clone());
     let registries = options.registries.clone();
+    let of_images = [&registries[..], &options.image_registries].concat();
     let services = Services {
+        images: Images::in_cluster(of_images, world.clone(), roots.clone(), evaluator.limits()),
         formats: Arc::new(Formats::new(formats.iter().map(|format| format.clone() as Arc<dyn Format>).collect())),
         template_kinds: TemplateKinds::new(formats),
         modules: Modules::new(
@@ -154,6 +158,7 @@ pub async fn run(
     }
     let world = Arc::new(PolicyWorld {
         cluster: services.world.clone(),
+        images: services.images.clone(),
         claims: services.claims.clone(),
         schemas: CustomSchemas::new(services.cluster.client(), services.catalog.clone()),
         formats: controllers.clone(),
@@ -165,6 +170,7 @@ pub async fn run(
     running.push(tasks::spawn("policies", admission.clone().run(admitter.clone())));
     running.push(tasks::spawn("baselines", admission.clone().keep_baselines(admitter.clone(), world.clone())));
     running.push(tasks::spawn("templates", templating::run(services.clone())));
+    running.push(tasks::spawn("the recommended policies", recommended::run(health.clone())));
     running.push(tasks::spawn("metrics", metrics.clone().run()));
     let audit = Audit::new(services.clone(), world, &admission, admitter.subscribe());
     running.extend(webhooks::start(&services, &admitter, coverage.clone()));

@@ -20,7 +20,7 @@ pub struct EngineImage {
     /// Its directory under `engines/`.
     pub name: &'static str,
     pub component: &'static [u8],
-    /// The output of [`precompile_engine`](crate::precompile_engine), or nothing. It is run unchecked.
+    /// The output of [`precompile`](crate::precompile), or nothing. It is run unchecked.
     pub precompiled: &'static [u8],
 }
 
@@ -33,15 +33,15 @@ impl fmt::Debug for EngineImage {
 /// A compiled and linked engine.
 #[derive(Clone)]
 pub struct Engine {
-    sandbox: Sandbox,
-    linked: InstancePre<State>,
+    pub(crate) sandbox: Sandbox,
+    pub(crate) linked: InstancePre<State>,
     precompiled: bool,
 }
 
 impl Sandbox {
     /// Loads one of witgate's own engines.
     pub fn engine(&self, image: &EngineImage) -> Result<Engine, LoadError> {
-        let embedded = self.load_embedded(image.precompiled);
+        let embedded = self.load_embedded(image.precompiled, Allocator::InPlace, Allocator::OnDemand);
         let precompiled = embedded.is_ok();
         let component = embedded.or_else(|error| {
             tracing::info!(engine = image.name, %error, "the precompiled engine does not suit this machine");
@@ -152,7 +152,7 @@ impl EngineInstance {
 
     fn set<'a>(&mut self, call: &mut Call, export: SetInput<'a>, input: &'a str) -> Result<(), CallError> {
         self.moment = Some((call.now, call.seed));
-        let moment = Moment { now: call.now.as_nanos().try_into().unwrap_or(i64::MAX), seed: call.seed };
+        let moment = call.moment();
         let (set,) = self.store.enter(call, |store| export.call(store, (input, moment)))?;
         set.map_err(CallError::Failed)
     }

@@ -28,11 +28,13 @@ const RUST_SDK: &[(&str, &str)] = with_texts![
     "guest-sdk/src/cluster.rs",
     "guest-sdk/src/edit.rs",
     "guest-sdk/src/export.rs",
+    "guest-sdk/src/image.rs",
     "guest-sdk/src/json.rs",
     "guest-sdk/src/lib.rs",
     "guest-sdk/src/log.rs",
     "guest-sdk/src/pod.rs",
     "guest-sdk/src/quantity.rs",
+    "guest-sdk/src/registry.rs",
     "guest-sdk/src/request.rs",
     "guest-sdk/src/selector.rs",
     "guest-sdk/src/subject.rs",
@@ -195,6 +197,14 @@ fn scaffold(name: &str, world: GuestKind, language: Language) -> Vec<(String, St
         Language::Python => (
             text!("python.md"),
             vec![("wit/guest.wit", text!("../../../wit/guest.wit")), (".gitignore", "__pycache__\n*.wasm\n")],
+        ),
+        Language::Rego => (
+            text!("source.md", "rego.md"),
+            vec![
+                ("policy_test.rego", text!("policy/rego/policy_test.rego")),
+                ("capabilities.json", text!("policy/rego/capabilities.json")),
+                (".gitignore", "*.wasm\n"),
+            ],
         ),
         Language::TypeScript => (
             text!("typescript.md"),

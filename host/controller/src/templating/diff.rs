@@ -18,7 +18,7 @@ use witgate_cluster::Cluster;
 use witgate_evaluate::{Code, Evaluator, LoadedTemplate};
 use witgate_lookups::ClusterWorld;
 use witgate_modules::{
-    ModuleError, Store,
+    Images, ModuleError, Store,
     oci::{TrustedRoots, pull_as_user},
 };
 use witgate_reconcile::{
@@ -35,6 +35,7 @@ use super::{
     revision::{SubjectKind, load_problem, module_problem},
     watches::as_subject,
 };
+use crate::world::HookedWorld;
 
 const AT_ONCE: usize = 16;
 
@@ -75,6 +76,8 @@ pub struct Differ {
     cluster: Cluster,
     evaluator: Evaluator,
     world: ClusterWorld,
+    /// Until it is replaced, it allows no registry.
+    pub images: Images,
     kinds: TemplateKinds,
     inventories: Result<Vec<Inventory>, Problem>,
 }
@@ -84,7 +87,8 @@ impl Differ {
     pub async fn new(cluster: Cluster, evaluator: Evaluator, kinds: TemplateKinds, namespace: &str) -> Self {
         let world = ClusterWorld::new(cluster.clone(), namespace, evaluator.limits().clone());
         let inventories = Inventory::load(&cluster.client(), namespace).await;
-        Self { cluster, evaluator, world, kinds, inventories }
+        let images = Images::of_user(Vec::new(), Vec::new(), TrustedRoots::default(), evaluator.limits());
+        Self { cluster, evaluator, world, images, kinds, inventories }
     }
 
     /// Why deletions cannot be shown, as for a tenant, who may not read inventories.
@@ -198,8 +202,15 @@ impl Differ {
             } else if !loaded.selects(subject) || previewer.claims.descends_from_itself(&holder) {
                 (Evidence::Deselected, Vec::new())
             } else {
-                let rendered =
-                    render(&self.evaluator, &self.world, loaded, subject, upkeep, &Digester::default()).await;
+                let rendered = render(
+                    &self.evaluator,
+                    &HookedWorld(&self.world, &self.images),
+                    loaded,
+                    subject,
+                    upkeep,
+                    &Digester::default(),
+                )
+                .await;
                 (Evidence::Rendered, rendered.map_err(|failure| (key.clone(), failure.problem))?)
             };
             Ok(Proposal { holder, inventory, upkeep, client, desired, evidence })
@@ -277,6 +288,9 @@ impl Differ {
     ) -> Result<Arc<LoadedTemplate>, Problem> {
         let code = match &template.source {
             Source::Inline(program) => Code::Inline(program.clone()),
+            Source::Library(name) => {
+                Code::Component(self.evaluator.library_module(&template.id.owner(), name).await.map_err(load_problem)?)
+            }
             _ => {
                 let bytes = self.component(&template, pulled).await?;
                 Code::Component(self.evaluator.compile(&template.id.owner(), bytes).await.map_err(load_problem)?)
