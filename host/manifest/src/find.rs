@@ -123,12 +123,18 @@ pub fn has_extension(path: &Path, known: &[&str]) -> bool {
     path.extension().is_some_and(|extension| known.iter().any(|known| extension.eq_ignore_ascii_case(known)))
 }
 
-/// Git's store, npm's packages, the inside of a mounted ConfigMap, the attribute files of macOS, and build caches such
-/// as `target`.
+/// Git's store, the inside of a mounted ConfigMap, the attribute files of macOS, and build caches such as `target`.
 fn is_skipped(entry: &DirEntry) -> bool {
     let name = entry.file_name().as_encoded_bytes();
     let is_cache = || entry.file_type().is_dir() && entry.path().join("CACHEDIR.TAG").exists();
-    name == b".git" || name == b"node_modules" || name.starts_with(b"..") || name.starts_with(b"._") || is_cache()
+    name == b".git" || name.starts_with(b"..") || name.starts_with(b"._") || is_cache() || is_for_npm(entry)
+}
+
+/// Outside a TypeScript project, `package.json` may well be a manifest.
+fn is_for_npm(entry: &DirEntry) -> bool {
+    let name = entry.file_name();
+    let is_setting = ["package.json", "package-lock.json", "tsconfig.json"].iter().any(|setting| name == *setting);
+    name == "node_modules" || is_setting && entry.path().with_file_name("app.ts").exists()
 }
 
 /// A link back to a directory that is being read hides nothing, nor does a broken link to some other kind of file.

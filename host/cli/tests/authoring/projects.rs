@@ -84,6 +84,8 @@ async fn a_typescript_policy_works() {
     let home = check_policy("in-typescript", "--typescript").await;
     let whole = "$ witgate verify .
         PASS
+        $ witgate test -f . < /dev/null # exits with 1
+        …may not use the tag latest…
         $ touch -d tomorrow app.ts && witgate verify suite.yaml
         …is older than its source…app.ts…";
     console(bash(&home.path().join("in-typescript"), None), whole).await;
