@@ -56,7 +56,7 @@ async fn a_cluster_runs_only_the_digests_that_are_signed() {
     registry.cosign("sign", "own", &signed).await;
 
     let tenant = checked_tenant(&cluster, "keyed", json!({"publicKeys": [key]})).await;
-    pods_are_pinned_and_workloads_are_not(&tenant, &registry, &signed).await;
+    pods_are_pinned_and_workloads_are_not(&cluster, &tenant, &registry, &signed).await;
     no_later_mutator_gets_another_image_run(&cluster, &key, &signed, &registry.push_image("app:swapped").await).await;
     a_moving_tag_is_pinned_to_what_was_verified(&tenant, &registry).await;
     keyless_signers_are_compared(&cluster, &registry, &sigstore).await;
@@ -93,7 +93,12 @@ async fn a_cluster_runs_only_the_digests_that_are_signed() {
     wait("the registry's answer", async || admit(&tenant, &unasked).await).await;
 }
 
-async fn pods_are_pinned_and_workloads_are_not(tenant: &User, registry: &Registry, signed: &str) {
+async fn pods_are_pinned_and_workloads_are_not(
+    cluster: &TestCluster,
+    tenant: &User,
+    registry: &Registry,
+    signed: &str,
+) {
     let (tag, setup) = (tag_of(signed), json!([{"name": "setup", "image": tag_of(signed)}]));
     let stored = tenant.create(with(pod("web", tag), json!({"spec": {"initContainers": setup}}))).await.unwrap();
     assert_eq!(["containers", "initContainers"].map(|list| text(&stored["spec"][list], "/0/image")), [signed; 2]);
@@ -105,7 +110,12 @@ async fn pods_are_pinned_and_workloads_are_not(tenant: &User, registry: &Registr
     refused(tenant.create(deployment(pod("web", tag_of(&other))["spec"].clone())).await, &[UNSIGNED]);
     refused(admit(tenant, &other.replace(tag_of(&other), tag)).await, &[UNSIGNED]);
     refused(admit(tenant, &format!("{tag}0")).await, &["could not look up", "the registry does not have it"]);
-    let debug = async |image| tenant.kubectl(["debug", "web", "--profile=baseline", "--image", image]).await;
+    let debug = async |image| {
+        cluster
+            .admin()
+            .kubectl(["debug", "web", "-n", tenant.namespace(), "--profile=baseline", "--image", image])
+            .await
+    };
     mentions(&debug(tag_of(&other)).await.failure(), &[UNSIGNED]);
     debug(tag).await.success();
     assert_eq!(text(&tenant.get("v1", "Pod", "web").await.unwrap(), "/spec/ephemeralContainers/0/image"), signed);
