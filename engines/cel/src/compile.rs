@@ -113,7 +113,6 @@ impl Resolver<'_> {
                 None => self.operator(call)?,
             },
             Expr::Comprehension(parts) => self.expand(macros::expanded(parts).ok_or_else(malformed)?)?,
-            Expr::List(list) if list.elements.is_empty() => Node::Constant(value::list([])),
             Expr::List(list) => {
                 let item = |(at, item)| self.resolve(item).map(|item| (item, list.optional_indices.contains(&at)));
                 Node::List(list.elements.iter().enumerate().map(item).collect::<Result<_, _>>()?)

@@ -7,6 +7,7 @@ mod operations;
 mod schema;
 
 use cel::common::types::{CelMap, CelString};
+pub(crate) use configuration::CheckedConstant;
 use draft::Draft;
 use json_patch::PatchOperation;
 use schema::Schema;
@@ -19,6 +20,7 @@ use crate::{
     library::{answers::Objects, authorizer},
     policy::{Mutation, PatchType, Policy},
     request::Request,
+    tree::Node,
     value::{self, Value},
     verdict,
 };
@@ -76,7 +78,8 @@ fn run(policy: &Policy, mutation: &Mutation, request: &Request, lookups: &Lookup
                 ))
             };
             let schema = find_schema()?.ok_or_else(unknown)?;
-            configuration::merge(&mut draft, &*result, &schema)?;
+            let constant = matches!(mutation.expression.tree, Node::Constant(_)).then_some(&mutation.constant);
+            configuration::merge(&mut draft, &*result, &schema, constant)?;
             Some(schema)
         }
         PatchType::JSONPatch => {

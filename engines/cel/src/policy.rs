@@ -9,6 +9,7 @@ use witgate_engine_kit::{Diagnostic, Source, normalize_source};
 use crate::{
     claims::EXPECTED,
     compile::{Expression, compile},
+    mutate::CheckedConstant,
     types::{Inference, Type},
     value::{self, Json, Value},
 };
@@ -94,6 +95,7 @@ pub(crate) struct Validation {
 pub(crate) struct Mutation {
     pub(crate) patch_type: PatchType,
     pub(crate) expression: Expression,
+    pub(crate) constant: CheckedConstant,
 }
 
 pub(crate) struct ClaimRule {
@@ -270,7 +272,7 @@ impl Compiler {
         };
         match other {
             Some(other) => Err(Diagnostic::new(&field, format!("must evaluate to {wanted} but got {other}"))),
-            None => Ok(Mutation { patch_type, expression }),
+            None => Ok(Mutation { patch_type, expression, constant: CheckedConstant::default() }),
         }
     }
 

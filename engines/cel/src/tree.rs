@@ -1,12 +1,12 @@
 //! An expression with all its names resolved.
 
-use std::{cmp::Ordering, sync::Arc};
+use std::{cmp::Ordering, collections::HashMap, sync::Arc};
 
-use cel::common::types::CelMapKey;
+use cel::common::types::{CelMap, CelMapKey};
 
 use crate::{
     library::{Overloads, Shortcut},
-    value::Value,
+    value::{self, Operand, Value},
 };
 
 pub(crate) enum Node {
@@ -51,6 +51,32 @@ pub(crate) enum Node {
         arguments: Vec<Node>,
     },
     Macro(Box<Macro>),
+}
+
+impl Node {
+    /// The value of a list, a map or a typed literal whose parts are all constants.
+    pub(crate) fn constant_collection(&self) -> Option<Value> {
+        let constant = |node: &Self, is_optional: bool| match node {
+            Self::Constant(value) if !is_optional => Some(value.clone()),
+            _ => None,
+        };
+        let map = |entries: &[([Self; 2], bool)]| {
+            let entries = entries.iter().map(|([key, value], is_optional)| {
+                let key = CelMapKey::try_from(Operand::Owned(constant(key, false)?)).ok()?;
+                Some((key, constant(value, *is_optional)?))
+            });
+            entries.collect::<Option<HashMap<_, _>>>().map(CelMap::from)
+        };
+        match self {
+            Self::List(items) => {
+                let items = items.iter().map(|(item, is_optional)| constant(item, *is_optional));
+                items.collect::<Option<Vec<_>>>().map(value::list)
+            }
+            Self::Map(entries) => map(entries).map(value::share),
+            Self::Literal(name, fields) => Some(value::literal(name.clone(), map(fields)?)),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -106,13 +106,18 @@ impl<'a> Inference<'a> {
         Self { variables, locals: Vec::new(), warnings: Vec::new(), refusal: None }
     }
 
-    /// Also completes the tree: it takes out `dyn`, and chooses the form of each `sum`.
+    /// Also completes the tree: it takes out `dyn`, chooses the form of each `sum`, and builds constant collections.
     pub(crate) fn of(&mut self, node: &mut Node) -> Type {
+        let found = self.infer(node);
+        if let Some(value) = node.constant_collection() {
+            *node = Node::Constant(value);
+        }
+        found
+    }
+
+    fn infer(&mut self, node: &mut Node) -> Type {
         match node {
-            Node::Constant(value) => match value.get_type().kind() {
-                Kind::List => Type::Nothing.list(),
-                kind => Type::Scalar(kind),
-            },
+            Node::Constant(value) => Type::Scalar(value.get_type().kind()),
             Node::Root(_) => Type::Dyn,
             Node::Variable(number) => self.variables[*number].clone(),
             Node::Local(distance) => self.locals.iter().rev().nth(*distance).cloned().unwrap_or(Type::Dyn),

@@ -398,6 +398,24 @@ fn a_keyed_list_is_merged_in_the_api_servers_order() {
 }
 
 #[test]
+fn a_constant_configuration_is_checked_against_each_kind_and_merged_with_each_object() {
+    let (mut engine, id) = mutator(json!({}), &["Object{spec: Object.spec{hostname: 'a'}}"]).unwrap();
+    let mut patch_for = |kind: &str, spec: Value| {
+        let object = json!({"apiVersion": "v1", "kind": kind, "spec": spec});
+        engine.set_draft(&json!({"operation": "CREATE", "object": object}).to_string()).unwrap();
+        patch_of(&engine, id).map(|patch| json!(patch))
+    };
+    for _ in 0..2 {
+        assert_eq!(
+            patch_for("Pod", json!({})).unwrap()[0],
+            json!({"op": "add", "path": "/spec/hostname", "value": "a"})
+        );
+        assert_eq!(patch_for("Pod", json!({"hostname": "a"})).unwrap(), json!([]));
+        assert!(patch_for("Service", json!({})).unwrap_err().contains(".spec.hostname: unknown field"));
+    }
+}
+
+#[test]
 fn a_quantity_gets_its_usual_form_although_its_container_has_moved() {
     let moved = with_containers(&["name: 'n'", "name: 'a', resources: {'requests': {'cpu': '0.5'}}"]);
     let read = with_containers(&["name: 'a', workingDir: object.spec.containers[1].resources.requests.cpu"]);

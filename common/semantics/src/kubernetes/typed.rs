@@ -5,16 +5,53 @@ use serde_json::Value;
 use super::quantity;
 
 /// Their keys are users', and an empty value is a value.
-const TEXT_MAPS: &str =
-    "labels annotations matchLabels nodeSelector data stringData binaryData volumeAttributes options";
-const QUANTITY_MAPS: &str =
-    "limits requests overhead podFixed capacity hard max min default defaultRequest maxLimitRequestRatio";
-const QUANTITIES: &str = "sizeLimit divisor";
+const TEXT_MAPS: &[&str] = &[
+    "labels",
+    "annotations",
+    "matchLabels",
+    "nodeSelector",
+    "data",
+    "stringData",
+    "binaryData",
+    "volumeAttributes",
+    "options",
+];
+const QUANTITY_MAPS: &[&str] = &[
+    "limits",
+    "requests",
+    "overhead",
+    "podFixed",
+    "capacity",
+    "hard",
+    "max",
+    "min",
+    "default",
+    "defaultRequest",
+    "maxLimitRequestRatio",
+];
+const QUANTITIES: &[&str] = &["sizeLimit", "divisor"];
 /// Most other booleans and numbers are pointers, for which zero differs from absent.
-const ABSENT_IF_ZERO: &str = "hostNetwork hostPID hostIPC stdin stdinOnce tty readOnly hostPort nodePort targetPort paused \
-    initialDelaySeconds timeoutSeconds periodSeconds successThreshold failureThreshold minReadySeconds \
-    publishNotReadyAddresses";
-const PRESENT_IF_EMPTY: &str = "storageClassName ingressClassName runtimeClassName";
+const ABSENT_IF_ZERO: &[&str] = &[
+    "hostNetwork",
+    "hostPID",
+    "hostIPC",
+    "stdin",
+    "stdinOnce",
+    "tty",
+    "readOnly",
+    "hostPort",
+    "nodePort",
+    "targetPort",
+    "paused",
+    "initialDelaySeconds",
+    "timeoutSeconds",
+    "periodSeconds",
+    "successThreshold",
+    "failureThreshold",
+    "minReadySeconds",
+    "publishNotReadyAddresses",
+];
+const PRESENT_IF_EMPTY: &[&str] = &["storageClassName", "ingressClassName", "runtimeClassName"];
 
 pub(super) fn decode(value: &mut Value) {
     match value {
@@ -26,7 +63,7 @@ pub(super) fn decode(value: &mut Value) {
 
 /// Whether the field stays.
 fn decode_field(name: &str, field: &mut Value) -> bool {
-    let is_among = |names: &str| names.split(' ').any(|listed| listed == name);
+    let is_among = |names: &[&str]| names.contains(&name);
     match field {
         Value::Null => false,
         Value::Object(map) if is_among(TEXT_MAPS) => {

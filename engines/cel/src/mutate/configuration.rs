@@ -1,6 +1,10 @@
 //! A mutation of the type ApplyConfiguration, which is merged into the object as by server-side apply.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ptr,
+    sync::OnceLock,
+};
 
 use cel::common::{
     types::{CelList, CelMap},
@@ -21,15 +25,36 @@ type Live<'a> = &'a (dyn Val + 'static);
 /// The fields that identify an item of a list, each with its default or null. A set has none.
 type Keys = BTreeMap<String, Value>;
 
-/// Adds to the draft the operations that merge `result` into its object.
-pub(super) fn merge(draft: &mut Draft, result: Live<'_>, schema: &Schema) -> Result<(), String> {
-    let mut fields = json::of_configuration(result)?;
-    fields.retain(|name, _| name != "apiVersion" && name != "kind");
-    let (of_object, configuration) = (schema.of_object(), Value::Object(fields));
-    types::check(of_object, &configuration, UnknownFields::Fail)?;
-    check_mergeable(of_object, &configuration, true)?;
+/// A constant configuration as JSON, with the first built-in kind that it has been found to fit.
+#[derive(Default)]
+pub(crate) struct CheckedConstant(OnceLock<(&'static Type, Value)>);
+
+/// Adds to the draft the operations that merge `result` into its object. `constant` is given if `result` never changes.
+pub(super) fn merge(
+    draft: &mut Draft,
+    result: Live<'_>,
+    schema: &Schema,
+    constant: Option<&CheckedConstant>,
+) -> Result<(), String> {
+    let of_object = schema.of_object();
+    let configuration = match constant.and_then(|constant| constant.0.get()) {
+        Some((fitted, configuration)) if ptr::eq(*fitted, of_object) => configuration.clone(),
+        _ => checked(result, of_object)?,
+    };
+    if let (Some(constant), Schema::BuiltIn(of_object)) = (constant, schema) {
+        constant.0.get_or_init(|| (of_object, configuration.clone()));
+    }
     let live = draft.object()?.clone();
     Merger { draft, path: PointerBuf::new() }.merge(of_object, Some(&*live), configuration)
+}
+
+fn checked(result: Live<'_>, of_object: &Type) -> Result<Value, String> {
+    let mut fields = json::of_configuration(result)?;
+    fields.retain(|name, _| name != "apiVersion" && name != "kind");
+    let configuration = Value::Object(fields);
+    types::check(of_object, &configuration, UnknownFields::Fail)?;
+    check_mergeable(of_object, &configuration, true)?;
+    Ok(configuration)
 }
 
 /// Fails on a null, on an item without a key of its own, and on an atomic part, of which a merge would lose the rest.
