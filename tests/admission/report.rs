@@ -277,8 +277,8 @@ async fn a_policy_that_checks_nothing_is_no_all_clear(site: &Site) {
 
     let source = json!({"spec": {"source": {"rego": null, "module": "absent"}}});
     admin.apply(with(of_cluster("unloaded", "", kinds("", "ReplicationController")), source)).await.unwrap();
-    let found = await_report(&site.blog, &[], &["NotAudited"], 8).await;
-    mentions(text(&found, "/gaps/0/message"), &["not in force: ClusterWasmPolicy unloaded"]);
+    let found = await_report(&site.blog, &[], &["UnreadKind", "NotAudited"], 8).await;
+    mentions(text(&found, "/gaps/1/message"), &["not in force: ClusterWasmPolicy unloaded"]);
     for name in ["lost", "unloaded"] {
         admin.delete(API, "ClusterWasmPolicy", name).await.unwrap();
     }

@@ -35,7 +35,11 @@ async fn refused_rollouts_jobs_and_replica_sets_are_shown(cluster: &TestCluster,
     let surge = json!({"replicas": null, "updateStrategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}});
     tenant.create(with(workload("DaemonSet", "agent", 1), json!({"spec": surge}))).await.unwrap();
     tenant.create(workload("StatefulSet", "db", 1)).await.unwrap();
-    wait("their Pods", async || tenant.list("v1", "Pod").await.len() == 2).await;
+    wait("their Pods", async || {
+        let pods = tenant.list("v1", "Pod").await;
+        ["agent-", "db-0"].iter().all(|name| pods.iter().any(|pod| text(pod, "/metadata/name").starts_with(name)))
+    })
+    .await;
     let running = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
     admin.kubectl(["patch", "pod", "db-0", "--subresource=status", "-p", &running.to_string()]).await.success();
     for (kind, name) in [("DaemonSet", "agent"), ("StatefulSet", "db")] {
