@@ -1,7 +1,7 @@
 //! The modules that need more of an API server than a suite has, as the manual installs them.
 
 use serde_json::{Value, json};
-use witgate_tests::{TestCluster, User, text, wait};
+use witgate_tests::{TestCluster, User, wait};
 
 use crate::support::*;
 
@@ -85,6 +85,6 @@ pub(super) async fn a_protected_object_outlives_its_namespace(cluster: &TestClus
     })
     .await;
     let released = admin.patch("v1", "ConfigMap", "kept", protect(Value::Null)).await.expect("it is still there");
-    assert_eq!(text(&released, "/metadata/deletionTimestamp"), "");
+    assert_eq!(released["metadata"]["deletionTimestamp"], Value::Null);
     wait("the Namespace to go", async || namespace().await.is_none()).await;
 }
