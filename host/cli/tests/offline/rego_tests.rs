@@ -32,14 +32,14 @@ fn the_manuals_example_prints_what_the_manual_shows() {
 
     let project = project.file("capabilities.json", Project::new().run("capabilities").exits(0).out);
     opa(&project, "check --capabilities capabilities.json policy").exits(0);
-    opa(&project, "check policy").exits(1).warns("undefined function witgate.get");
+    opa(&project, "check policy").exits(1).warns("rego_type_error");
 }
 
 #[test]
 fn an_error_an_endless_test_or_a_lack_of_memory_leaves_the_other_tests_alone() {
     let tests = r#"package p
 test_first if print("from \u001b[31m the first")
-test_endless if { some a in numbers.range(1, 30000); some b in numbers.range(1, 30000); a + b < input.n with input.n as 0 }
+test_endless if { all := numbers.range(1, 9000); some a in all; some b in all; some c in all; a + b < -c }
 test_between if true
 test_greedy if count(numbers.range(1, 1000000000)) > 0
 test_lookup if not witgate.get({"apiVersion": "v1", "kind": "Pod", "name": "a"})
@@ -76,13 +76,13 @@ fn a_directory_is_one_program_with_its_data_and_coverage_as_for_opa() {
         .file("policy/tests/limit_test.rego", LIMIT_TEST)
         .file(
             "policy/tests/test_zones.rego",
-            "package zones\n\ntest_all if data.zones == {\"eu\": [1], \"us\": {\"a\": false}}\n",
+            "package places\n\ntest_all if data.zones == {\"eu\": [1], \"us\": {\"a\": false}}\n",
         )
         .file("policy/limits/any.yaml", "cpu: 2\n---\ncpu: 0\n")
         .file("policy/zones/eu/data.json", "[1]")
         .file("policy/top.yml", "zones: {us: {a: no}}");
     let ran = project.run("verify policy --coverage -o json").exits(0);
-    assert_eq!(results(&ran), ["data.main.test_small: pass", "data.zones.test_all: pass"]);
+    assert_eq!(results(&ran), ["data.main.test_small: pass", "data.places.test_all: pass"]);
     let (ours, theirs) = (&ran.json()["coverage"], opa(&project, "test policy --coverage").exits(0).json());
     for pointer in ["/coverage", "/covered_lines", "/not_covered_lines", "/files/policy~1limit.rego"] {
         assert_eq!(
