@@ -7,6 +7,7 @@ use crate::{
     Operation,
     export::types::{Description, GroupKind},
     json::print,
+    registry,
 };
 
 const WORKLOADS: [(&str, &str); 8] = [
@@ -62,6 +63,11 @@ impl About {
     pub fn reads(mut self, group: &str, kind: &str) -> Self {
         self.description.reads.push(GroupKind { group: group.into(), kind: kind.into() });
         self
+    }
+
+    /// Lets it look up images and their signatures.
+    pub fn reads_images(self) -> Self {
+        self.reads(registry::GROUP, "*")
     }
 
     /// Lets a policy return a patch.

@@ -23,7 +23,7 @@ use witgate_evaluate::{Code, Evaluator, LoadError};
 use witgate_limits::{Limit, Limits};
 use witgate_manifest::{Error, File, Site, has_extension};
 use witgate_sandbox::{Description, GroupKind, GuestKind, package::PackagedSource};
-use witgate_semantics::{access, names};
+use witgate_semantics::{access, image, names};
 
 const EXTENSIONS: [(Language, &[&str]); 4] = [
     (Language::Rego, &["rego"]),
@@ -207,19 +207,22 @@ impl SourceFiles {
             }
             _ => (main.text().to_owned(), None),
         };
-        // As inline source, it looks up whatever its owner may. CEL can only check access.
+        // As inline source, it looks up whatever its owner may. CEL can only check access and look up images.
+        let mentions = |words: &[&str]| words.iter().any(|word| text.contains(word));
         let reads = match language {
-            Language::Cel => {
-                text.contains("authorizer").then_some((names::group_of(access::API_VERSION), access::KIND))
-            }
-            _ => Some(("*", "*")),
+            Language::Cel => [
+                mentions(&["authorizer"]).then_some((names::group_of(access::API_VERSION), access::KIND)),
+                mentions(&["witgate.image", "witgate.signatures"]).then_some((image::GROUP, "*")),
+            ],
+            _ => [Some(("*", "*")), None],
         };
+        let read = |(group, kind): (&str, &str)| GroupKind { group: group.into(), kind: kind.into() };
         let description = Description {
             summary: flags.summary.unwrap_or_else(|| format!("Built from {name}")),
             kinds: flags.kinds,
             parameters_schema: flags.schema.map(|path| read_schema(&path, limits)).transpose()?,
             mutates: false,
-            reads: Vec::from_iter(reads.map(|(group, kind)| GroupKind { group: group.into(), kind: kind.into() })),
+            reads: reads.into_iter().flatten().map(read).collect(),
         };
         let files = vec![witgate_sandbox::File { name, text }];
         let packaged = PackagedSource { world, language: language.engine().to_owned(), files, description };

@@ -34,6 +34,7 @@ const RUST_SDK: &[(&str, &str)] = with_texts![
     "guest-sdk/src/log.rs",
     "guest-sdk/src/pod.rs",
     "guest-sdk/src/quantity.rs",
+    "guest-sdk/src/registry.rs",
     "guest-sdk/src/request.rs",
     "guest-sdk/src/selector.rs",
     "guest-sdk/src/subject.rs",
