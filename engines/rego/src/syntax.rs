@@ -67,8 +67,8 @@ pub(crate) struct Branch {
     /// `true` if absent.
     pub(crate) value: Option<ExprRef>,
     pub(crate) body: std::rc::Rc<[LiteralStmt]>,
-    /// Where its `else` is.
-    pub(crate) keyword: Option<Place>,
+    /// Where its `else` is, or the brace of a body that is chained to another.
+    pub(crate) opening: Option<Place>,
 }
 
 /// Leads from the parser's text back to the user's.
@@ -131,7 +131,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// The place of the current token, which must be a word. Its text is a part of the module's.
+    /// The place of the current token, which must not be a string. Its text is a part of the module's.
     fn place(&self) -> Place {
         self.map.place_of(self.parser.token_text().as_ptr().addr().wrapping_sub(self.text.as_ptr().addr()) as u32)
     }
@@ -175,7 +175,7 @@ impl Reader<'_> {
                 imports.push(self.import()?);
             } else if self.at("default") {
                 if let ParsedRule::Default { refr, args, value, .. } = &self.parser.parse_default_rule()? {
-                    let branches = vec![Branch { value: Some(value.clone()), body: [].into(), keyword: None }];
+                    let branches = vec![Branch { value: Some(value.clone()), body: [].into(), opening: None }];
                     rules.push(Rule {
                         name: refr.clone(),
                         parameters: args.clone(),
@@ -244,21 +244,22 @@ impl Reader<'_> {
         if body.is_none() && value.is_none() && (parameters.is_empty() || self.version == Version::V1) {
             return Err(name.span().error("a rule needs a value or a body").into());
         }
-        let branches = vec![Branch { value, body: body.unwrap_or_default().into(), keyword: None }];
+        let branches = vec![Branch { value, body: body.unwrap_or_default().into(), opening: None }];
         let mut rule = Rule { name, parameters, contains, default: false, branches, renamed: None };
         while self.at("else") {
             if contains {
                 return self.fail("`else` cannot follow a set rule");
             }
-            let keyword = Some(self.place());
+            let opening = Some(self.place());
             self.parser.next_token()?;
             let value = self.parser.parse_rule_assign()?.map(|assign| assign.value);
             let body = self.body()?.unwrap_or_default().into();
-            rule.branches.push(Branch { value, body, keyword });
+            rule.branches.push(Branch { value, body, opening });
         }
         rules.push(rule.clone());
         while self.at("{") {
             rule.branches.truncate(1);
+            rule.branches[0].opening = Some(self.place());
             rule.branches[0].body = self.block()?.into();
             rules.push(rule.clone());
         }

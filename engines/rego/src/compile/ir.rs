@@ -118,7 +118,7 @@ pub(crate) struct Branch {
     pub(crate) is_in_order: bool,
     /// The rule's name.
     pub(crate) place: Place,
-    /// The rule's name, or this branch's `else`.
+    /// The rule's name, or the `else` or the brace with which this branch follows another.
     pub(crate) opening: Place,
 }
 

@@ -66,7 +66,7 @@ impl Lowering<'_> {
         parsed: &syntax::Branch,
     ) -> Result<Branch, Refusal> {
         let place = self.place(rule.name.span());
-        let opening = parsed.keyword.unwrap_or(place);
+        let opening = parsed.opening.unwrap_or(place);
         self.origin = opening;
         self.scopes = Scopes::default();
         self.scopes.enter(&parsed.body);

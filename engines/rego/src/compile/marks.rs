@@ -16,7 +16,7 @@ pub(crate) struct Marks {
     pub(crate) operands: BTreeMap<Place, Vec<Place>>,
     /// Those of the statement to come.
     pending: Vec<Place>,
-    /// The names of a branch's variables, by its [`key`].
+    /// The names of a branch's variables, by its opening.
     names: BTreeMap<Place, Vec<String>>,
 }
 
@@ -39,16 +39,11 @@ impl Marks {
 
     pub(super) fn branch(&mut self, branch: &Branch, names: &Names) {
         self.counted.push(branch.opening);
-        self.names.insert(key(branch), names.iter().map(|(name, _)| name.clone()).collect());
+        self.names.insert(branch.opening, names.iter().map(|(name, _)| name.clone()).collect());
     }
 
     /// Empty for a variable that the compiler made up. None if nobody wrote the branch.
     pub(crate) fn names(&self, branch: &Branch) -> Option<&[String]> {
-        self.names.get(&key(branch)).map(Vec::as_slice)
+        self.names.get(&branch.opening).map(Vec::as_slice)
     }
-}
-
-/// The bodies in `a { … } { … }` share an opening, but no statement.
-fn key(branch: &Branch) -> Place {
-    branch.body.iter().map(|statement| statement.origin).max().unwrap_or(branch.opening)
 }

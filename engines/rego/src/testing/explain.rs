@@ -3,7 +3,10 @@
 //! A body fails at the furthest statement that it reached, and the last attempt at that statement gives the values.
 //! The bodies that ran for that statement follow, each with its own stop or the news that it held.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use super::{Clue, Lines, cases};
 use crate::{
@@ -95,6 +98,13 @@ impl<'a> Explainer<'a> {
         let body = seen.iter().map(|seen| seen.step.body).find(|&body| self.is_test(body));
         match body.filter(|&body| !holds(&seen, body)).and_then(|body| last_attempt(&seen, body)) {
             Some((step, attempt)) => {
+                let (before, attempt) = (&seen[..attempt.start], &seen[attempt]);
+                let reads_variable = |seen: &Seen| {
+                    seen.step.body == step.body && matches!(seen.detail, Detail::Start(names) if !names.is_empty())
+                };
+                if attempt.iter().any(reads_variable) {
+                    clues.extend(self.lead_up(step.body, before));
+                }
                 clues.push(self.clue(step, false, self.remarks(step, attempt)));
                 clues.extend(self.nested(step.body, attempt));
             }
@@ -115,6 +125,19 @@ impl<'a> Explainer<'a> {
         Some(self.clue(seen.step, false, vec![format!("note: {}", shown(*text))]))
     }
 
+    /// The last statement of `body` that ran other bodies, such as `results := violation with input as pod`.
+    fn lead_up(&self, body: Body, before: &[Seen<'a>]) -> Vec<Clue> {
+        let before = &before[..before.iter().rposition(|seen| seen.step.body != body).map_or(0, |last| last + 1)];
+        let own = || before.iter().enumerate().rev().filter(|(_, seen)| seen.step.body == body);
+        let Some((_, &Seen { step, .. })) = own().next() else { return Vec::new() };
+        let first = own().take_while(|(_, seen)| seen.step.origin == step.origin).last().map_or(0, |(at, _)| at);
+        let mut clues = self.nested(body, &before[first..]);
+        if !clues.is_empty() {
+            clues.insert(0, self.clue(step, false, Vec::new()));
+        }
+        clues
+    }
+
     /// The first bodies that ran during an attempt of `outer`.
     fn nested(&self, outer: Body, attempt: &[Seen<'a>]) -> Vec<Clue> {
         let mut met = BTreeSet::from([outer.id]);
@@ -128,8 +151,10 @@ impl<'a> Explainer<'a> {
                 (Some(end), Some(_)) if attempt[end].step.origin == first.step.origin => None,
                 (Some(end), Some(_)) => Some(self.clue(attempt[end].step, true, vec!["this rule holds".to_owned()])),
                 // An `every` stops at the first item that fails.
-                _ => last_attempt(&attempt[end.map_or(0, |end| end + 1)..], body)
-                    .map(|(step, attempt)| self.clue(step, true, self.remarks(step, attempt))),
+                _ => {
+                    let rest = &attempt[end.map_or(0, |end| end + 1)..];
+                    last_attempt(rest, body).map(|(step, last)| self.clue(step, true, self.remarks(step, &rest[last])))
+                }
             }
         };
         bodies.filter_map(explain).take(MOST_NESTED).collect()
@@ -190,7 +215,7 @@ fn holds(seen: &[Seen], body: Body) -> bool {
 }
 
 /// The furthest step of `body`, and all that happened during its last attempt at the written statement of that step.
-fn last_attempt<'s, 'a>(seen: &'s [Seen<'a>], body: Body) -> Option<(&'a Step, &'s [Seen<'a>])> {
+fn last_attempt<'a>(seen: &[Seen<'a>], body: Body) -> Option<(&'a Step, Range<usize>)> {
     let is_start = |seen: &Seen| seen.step.body == body && matches!(seen.detail, Detail::Start(_));
     let starts = || seen.iter().enumerate().filter(|(_, seen)| is_start(seen));
     let (at, &Seen { step, .. }) = starts().max_by_key(|(_, seen)| seen.step.index)?;
@@ -198,7 +223,7 @@ fn last_attempt<'s, 'a>(seen: &'s [Seen<'a>], body: Body) -> Option<(&'a Step, &
     let of_statement = of_statement.take_while(|(_, seen)| seen.step.origin == step.origin);
     let (first, _) = of_statement.min_by_key(|(_, seen)| seen.step.index)?;
     let last = starts().map(|(next, _)| next).find(|&next| next > at).unwrap_or(seen.len());
-    Some((step, &seen[first..last]))
+    Some((step, first..last))
 }
 
 fn shown(value: Value) -> String {

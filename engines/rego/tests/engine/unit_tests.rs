@@ -71,6 +71,12 @@ status := http.send({"method": "get", "url": input.url}).status_code
 
 twice(x) := double(x) + x
 double(x) := y if y := x * 2
+
+chained if {
+	input.a
+} {
+	input.b
+}
 "#;
 
 const TESTS: &str = r#"package a
@@ -83,6 +89,7 @@ test_allowed if allow with input.x as 1
 todo_test_later if false
 todo_test_later if false
 test_functions if { size(2) == "two"; code("b") == 2; table.a == 1; not named with input.containers as [{}] }
+test_chained if chained with input.b as 1
 test_denied if {
 	print("checking", input.absent, {1})
 	deny == {"web"} with input as {
@@ -266,6 +273,10 @@ fn a_failure_is_explained_with_its_line_and_values() {
         (
             "test_a[n] if {\nsome n in [1, 2, 3]\nn in {2} }",
             "1m1:4 n is 1; 1 in {2} is false\n3m1:4 n is 3; 3 in {2} is false",
+        ),
+        (
+            "test_a if {\nfound := deny with input.containers as [{\"ports\": [80]}]\nn := 1\ncount(found) == n }",
+            "m1:3 \n> m0:28 c is {\"ports\": [80]}; 80 does not equal 22\nm1:5 found is set(); n is 1; 0 does not equal 1",
         ),
         ("test_a := 3", "m1:2 its value is 3, and not true"),
     ] {

@@ -31,7 +31,8 @@ pub(super) struct Modules<'a> {
     pub(super) all: Vec<Module<'a>>,
     /// The positions of each package's modules.
     packages: BTreeMap<Vec<String>, Vec<usize>>,
-    tested_folders: BTreeSet<&'a Folder>,
+    /// The folders with tests, each with the [families](Module::family) of those tests.
+    tested_folders: BTreeMap<&'a [String], BTreeSet<String>>,
 }
 
 pub(super) struct Program<'a> {
@@ -46,6 +47,13 @@ pub(super) struct Program<'a> {
 pub(super) enum Reach {
     Nearest,
     Everywhere,
+}
+
+impl Module<'_> {
+    /// The first name of its package, which is the same for `a`, `a.b` and `a_test`.
+    fn family(&self) -> &str {
+        self.outline.package_path.first().map_or("", |name| name.trim_end_matches("_test"))
+    }
 }
 
 impl<'a> Modules<'a> {
@@ -73,8 +81,10 @@ impl<'a> Modules<'a> {
         for (index, module) in all.iter().enumerate().filter(|(_, module)| !module.outline.package_path.is_empty()) {
             packages.entry(module.outline.package_path.clone()).or_default().push(index);
         }
-        let tested_folders =
-            all.iter().filter(|module| module.has_tests_to_run).map(|module| &module.source.folder).collect();
+        let mut tested_folders = BTreeMap::<_, BTreeSet<_>>::new();
+        for module in all.iter().filter(|module| module.has_tests_to_run) {
+            tested_folders.entry(&module.source.folder[..]).or_default().insert(module.family().to_owned());
+        }
         Self { all, packages, tested_folders }
     }
 
@@ -85,7 +95,7 @@ impl<'a> Modules<'a> {
         }
         let mut folders = BTreeMap::<_, Vec<_>>::new();
         for (index, &Module { source, .. }) in self.all.iter().enumerate() {
-            if source.is_selected && (covers || self.tested_folders.contains(&source.folder)) {
+            if source.is_selected && (covers || self.tested_folders.contains_key(&source.folder[..])) {
                 folders.entry(&source.folder).or_default().push(index);
             }
         }
@@ -133,9 +143,17 @@ impl<'a> Modules<'a> {
         let mut nearest = candidates.into_iter().max_set_by_key(shared);
         if nearest.iter().any(|index| source(index).folder == *folder) {
             nearest.retain(|index| {
-                source(index).folder == *folder || !self.tested_folders.contains(&source(index).folder)
+                source(index).folder == *folder || !self.tested_folders.contains_key(&source(index).folder[..])
             });
         }
+        // A library in or below another policy's folder is that policy's own, and so the last choice.
+        let is_private = |index: &usize| {
+            let (module, theirs) = (&self.all[*index], &source(index).folder);
+            let mut tested =
+                (shared(index) + 1..=theirs.len()).filter_map(|length| self.tested_folders.get(&theirs[..length]));
+            tested.any(|families| !families.contains(module.family()))
+        };
+        let nearest = nearest.into_iter().min_set_by_key(is_private);
         // Folders may each have a copy of one library.
         nearest.into_iter().unique_by(|&index| self.all[index].file.as_ref().ok().map(|file| file.text())).collect()
     }
