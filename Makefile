@@ -4,7 +4,7 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 RELEASE := $(TARGET)/release/witgate
 DIST := $(TARGET)/dist
 PAGE := host/cli/src/verbs/report/page
-BIOME := --indent-style=space --line-width=120 $(PAGE) typescript-sdk host/cli/scaffold
+BIOME := --indent-style=space --line-width=120 $(PAGE) typescript-sdk host/cli/scaffold/typescript host/cli/scaffold/*/typescript
 
 ARCH ?= $(subst x86_64,amd64,$(subst aarch64,arm64,$(shell uname -m)))
 
