@@ -153,8 +153,11 @@ async fn a_gitops_tool_applies_and_prunes_a_policy_and_a_restart_rewrites_nothin
     let rendered = cluster.helm(&["template", "witgate", &chart, only, "--set=recommended.enabled=true"]).await;
     let manifest = cluster.file("recommended.yaml", rendered.success());
     admin.kubectl(["apply", "-f", &manifest.display().to_string()]).await.success();
-    in_force(&cluster, "pod-security", |_| true).await;
     admin.witgate(["status", "--controller", "--wait=60"]).await.success();
+    let status = stored(&cluster, "pod-security").await.expect("`helm test` waits for it")["status"].take();
+    assert!(
+        status["conditions"].as_array().unwrap().iter().any(|one| one["type"] == "Ready" && one["status"] == "True")
+    );
 
     let audit = cluster.audit();
     cluster.controller().restart().await;

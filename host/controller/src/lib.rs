@@ -22,7 +22,7 @@ mod log_writer;
 mod metrics;
 pub mod migration;
 mod options;
-mod recommended;
+pub mod recommended;
 pub mod revision;
 mod schemas;
 pub mod templating;

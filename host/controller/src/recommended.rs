@@ -13,7 +13,10 @@ use std::{
 };
 
 use k8s_openapi::api::rbac::v1::ClusterRole;
-use kube::api::ApiResource;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, ListParams},
+};
 use serde_json::{Value, json};
 use tokio::{
     sync::{Notify, watch},
@@ -99,6 +102,22 @@ impl KeptPolicy {
             }
         }
     }
+}
+
+/// The names of the recommended policies that are absent or not `Ready`. The Lease tells of them only after a while.
+pub async fn not_in_force(client: &Client) -> kube::Result<Vec<String>> {
+    let labelled = ListParams::default().labels(LABEL);
+    let roles = Api::<ClusterRole>::all(client.clone()).list_metadata(&labelled).await?;
+    let policies = Api::<ClusterWasmPolicy>::all(client.clone()).list(&labelled).await?;
+    let is_ready = |policy: &&ClusterWasmPolicy| {
+        policy.status.iter().flat_map(|status| &status.conditions).any(|one| {
+            one.type_ == "Ready" && one.status == "True" && one.observed_generation == policy.metadata.generation
+        })
+    };
+    let ready: Vec<_> = policies.iter().filter(is_ready).map(ResourceExt::name_any).collect();
+    let wanted = roles.iter().filter(|role| role.metadata.deletion_timestamp.is_none());
+    let names = wanted.filter_map(|role| role.metadata.name.as_deref()?.strip_prefix(ROLE_PREFIX).map(str::to_owned));
+    Ok(names.filter(|name| !ready.contains(name)).collect())
 }
 
 /// Runs for ever.

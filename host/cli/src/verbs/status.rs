@@ -227,6 +227,10 @@ async fn report_on_controller(client: &Client) -> anyhow::Result<Report> {
     let mut report = Report { resources: 1, items, ..Report::default() };
     if let Some(installed_in) = installed_in {
         report.items.extend(controller::check_webhook(client, &installed_in).await?);
+        if !report.is_failing() {
+            let checked = controller::check_recommended(client, &installed_in).await;
+            report.items.extend(checked.map_err(explained).context("cannot list the recommended policies")?);
+        }
     }
     report.ready = usize::from(!report.is_failing());
     Ok(report)

@@ -12,7 +12,7 @@ use kube::{
 use serde_json::json;
 use witgate_api::{LEASE_ANSWERING, LEASE_NARROWED, LEASE_PROBLEM, LEASE_UNWRITTEN, resources::WasmPolicy};
 use witgate_cluster::explain;
-use witgate_controller::{CALLER_REFUSED, installation::arguments, is_held, is_renewed};
+use witgate_controller::{CALLER_REFUSED, installation::arguments, is_held, is_renewed, recommended};
 
 use super::{Item, Trouble};
 
@@ -45,6 +45,18 @@ pub(super) async fn check_lease(client: &Client) -> kube::Result<(Option<String>
     let narrowed = lines(LEASE_NARROWED).map(|line| item(Trouble::Narrowed, "WebhookNarrowed", line));
     let items = problem.into_iter().chain(unwritten).chain(narrowed).collect();
     Ok((namespace, items))
+}
+
+/// A user who may not list the chart's roles learns only what the Lease says.
+pub(super) async fn check_recommended(client: &Client, namespace: &str) -> kube::Result<Vec<Item>> {
+    let item = |name| {
+        let message = format!("the ClusterWasmPolicy {name} is not in force; `witgate status -A` shows any cause");
+        Item::of_controller(Trouble::Failing, Some(namespace), "PolicyNotReady", message)
+    };
+    match recommended::not_in_force(client).await {
+        Err(kube::Error::Api(status)) if status.code == 403 => Ok(Vec::new()),
+        names => Ok(names?.into_iter().map(item).collect()),
+    }
 }
 
 /// Only the API server can tell whether it can call the webhooks, so it is asked to admit something, as a dry run.
