@@ -25,7 +25,11 @@ fn troubles(report: &Value) -> Vec<String> {
 }
 
 async fn refused_rollouts_jobs_and_replica_sets_are_shown(cluster: &TestCluster, tenant: &User) {
-    let admin = cluster.admin().within(tenant.namespace());
+    let set_status = async |object: &str, status: Value| {
+        let patch = json!({"status": status}).to_string();
+        let arguments = ["patch", object, "-n", tenant.namespace(), "--subresource=status", "-p", &patch];
+        cluster.admin().kubectl(arguments).await.success();
+    };
     let made = json!({"kinds": [{"apiGroups": ["apps", "batch"], "kinds": ["ReplicaSet", "Job"]}]});
     enforce(cluster, cluster.admin(), cluster_policy("made", json!({"match": made}))).await;
     let labelled = |bad: Value| json!({"metadata": {"labels": {"bad": bad}}});
@@ -40,8 +44,7 @@ async fn refused_rollouts_jobs_and_replica_sets_are_shown(cluster: &TestCluster,
         ["agent-", "db-0"].iter().all(|name| pods.iter().any(|pod| text(pod, "/metadata/name").starts_with(name)))
     })
     .await;
-    let running = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
-    admin.kubectl(["patch", "pod", "db-0", "--subresource=status", "-p", &running.to_string()]).await.success();
+    set_status("pod/db-0", json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]})).await;
     for (kind, name) in [("DaemonSet", "agent"), ("StatefulSet", "db")] {
         tenant.patch("apps/v1", kind, name, broken.clone()).await.unwrap();
     }
@@ -52,8 +55,7 @@ async fn refused_rollouts_jobs_and_replica_sets_are_shown(cluster: &TestCluster,
         tenant.patch("batch/v1", "CronJob", "yearly", patch).await.unwrap();
     };
     relabel("label".into()).await;
-    let overdue = r#"{"status": {"lastScheduleTime": "2020-06-01T00:00:00Z"}}"#;
-    admin.kubectl(["patch", "cronjob", "yearly", "--subresource=status", "-p", overdue]).await.success();
+    set_status("cronjob/yearly", json!({"lastScheduleTime": "2020-06-01T00:00:00Z"})).await;
 
     let all = ["CronJob yearly", "DaemonSet agent", "Deployment api", "StatefulSet db", "StatefulSet store"];
     let lists = |report: &Value, wanted: &[&str]| {
