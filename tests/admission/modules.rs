@@ -159,4 +159,5 @@ async fn a_policy_follows_its_module_unless_it_pins_a_digest() {
 
     let unknown = tenant.apply(pinned_images(&format!("images@{}", digest(b"other")))).await.unwrap();
     cluster.not_ready(&unknown, "has no revision").await;
+    cluster.not_ready(&unknown, &digest(&second)).await;
 }

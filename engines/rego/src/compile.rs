@@ -43,6 +43,8 @@ pub(crate) struct Usage {
     pub(crate) replaced: Vec<Callee>,
     /// The functions that some `with` puts in their place.
     pub(crate) replacements: BTreeSet<NodeId>,
+    /// The references below `data.lib` that no module defines.
+    missing_libraries: Vec<Refusal>,
     /// Only unit tests have them.
     pub(crate) marks: Option<Marks>,
 }
@@ -93,7 +95,7 @@ pub(crate) fn policy(files: &[File], dialect: Dialect) -> Result<Compiled, Refus
         let others: Vec<_> = possible.iter().copied().filter(|entry| *entry != Entry::Patch).collect();
         compiled = with_entries(files, dialect, &others)?;
     }
-    let Compiled { tree, schedule, warnings, entries, rules, .. } = &mut compiled;
+    let Compiled { tree, schedule, warnings, entries, rules, usage, .. } = &mut compiled;
     for (&entry, &node) in entries.iter().zip(&*rules) {
         entry.check_reads(tree, node)?;
         warnings.extend(results::check(tree, schedule, entry, node)?);
@@ -106,6 +108,7 @@ pub(crate) fn policy(files: &[File], dialect: Dialect) -> Result<Compiled, Refus
         unused.retain(|warning| warning.place != doubt.place);
         warnings.push(doubt);
     }
+    warnings.append(&mut usage.missing_libraries);
     warnings.extend(unused);
     Ok(compiled)
 }

@@ -176,6 +176,8 @@ pub(crate) struct SourceFiles {
     files: Vec<Arc<File>>,
     /// For CEL that is written as YAML.
     site: Option<Site>,
+    /// A warning about a file that looks like a part of the source, and is not.
+    pub(crate) left_out: Option<String>,
 }
 
 type Open<'a> = &'a dyn Fn(&Path) -> Result<Arc<File>, Error>;
@@ -226,7 +228,8 @@ impl SourceFiles {
         };
         let files = vec![witgate_sandbox::File { name, text }];
         let packaged = PackagedSource { world, language: language.engine().to_owned(), files, description };
-        let mut written = Self { packaged, language, files: vec![main], site };
+        let left_out = left_out(&entry.path, &main, open);
+        let mut written = Self { packaged, language, files: vec![main], site, left_out };
         written.add_libraries(entry.libraries.iter().chain(&flags.libraries), limits, open)?;
         Ok(written)
     }
@@ -291,6 +294,30 @@ impl SourceFiles {
             self.packaged.files.iter().position(|packaged| packaged.name == file && self.language == Language::Rego);
         self.files[named.unwrap_or(0)].error_in_text(within, message).into()
     }
+}
+
+/// Unit tests and OPA load every file of a package, so they would pass with rules that the policy lacks.
+fn left_out(path: &Path, main: &File, open: Open) -> Option<String> {
+    if !path.ends_with("policy.rego") {
+        return None;
+    }
+    let package = package_of(main.text())?;
+    let names = std::fs::read_dir(code::directory_of(path)).ok()?.flatten().map(|entry| entry.file_name()).sorted();
+    let is_code = |name: &str| name.ends_with(".rego") && !name.ends_with("_test.rego") && !name.starts_with('.');
+    let others = names.filter(|name| name != "policy.rego" && name.to_str().is_some_and(is_code));
+    let other = others
+        .map(|name| path.with_file_name(name))
+        .find(|other| other.is_file() && open(other).is_ok_and(|file| package_of(file.text()) == Some(package)))?;
+    Some(format!(
+        "{} has the policy's package, but is not part of the policy; move its rules to {main} or to a library",
+        other.display()
+    ))
+}
+
+/// Only comments come before a module's package.
+fn package_of(rego: &str) -> Option<&str> {
+    let mut words = rego.lines().flat_map(|line| line.split('#').next().unwrap_or_default().split_whitespace());
+    words.next().filter(|word| *word == "package").and_then(|_| words.next())
 }
 
 /// A name that is the same wherever the project is, so that the digest is the same too.

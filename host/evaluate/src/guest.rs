@@ -220,6 +220,11 @@ impl Evaluator {
         Ok(self.source_of(owner, code).await?.is_some_and(|checked| checked.mutates))
     }
 
+    /// The likely mistakes in a source, each with its place.
+    pub async fn source_warnings(&self, owner: &Owner, code: &Code) -> Result<Vec<String>, LoadError> {
+        Ok(self.source_of(owner, code).await?.map(|checked| checked.warnings.clone()).unwrap_or_default())
+    }
+
     async fn source_of(&self, owner: &Owner, code: &Code) -> Result<Option<Arc<CheckedSource>>, LoadError> {
         let program = match code {
             Code::Component(component) => program_of(component)?,

@@ -8,8 +8,11 @@ use crate::oci::OciError;
 pub enum ModuleError {
     #[error("there is no {kind} {name:?}; upload it with `witgate push`")]
     NotFound { kind: &'static str, name: String },
-    #[error("{kind} {name:?} has no revision {digest:?}; push that build again, or pin one in its spec.revisions")]
-    NoRevision { kind: &'static str, name: String, digest: String },
+    #[error(
+        "{kind} {name:?} has no revision {digest:?}, and its newest is {newest:?}; pin that, or push the build that you \
+         mean and pin the digest that `witgate push` prints, which for a source is not the file's SHA-256"
+    )]
+    NoRevision { kind: &'static str, name: String, digest: String, newest: String },
     #[error("{0}")]
     NotInLibrary(String),
     #[error("spec.source.file works only offline; upload the file with `witgate push` and set spec.source.module")]

@@ -136,6 +136,7 @@ pub(crate) fn revision_of(
         kind,
         name: name.to_owned(),
         digest: digest.unwrap_or_default().to_owned(),
+        newest: module.spec.revisions.first().map(|revision| revision.digest.clone()).unwrap_or_default(),
     })
 }
 

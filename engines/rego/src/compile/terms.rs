@@ -22,6 +22,14 @@ pub(super) enum Step<'a> {
     Index(&'a Expr),
 }
 
+/// A rule that reads what is undefined never holds, and so admits everything.
+fn missing_library(keys: &[Term], place: Place) -> Refusal {
+    let names: Vec<_> =
+        keys.iter().map_while(|key| if let Term::Const(key) = key { key.as_str() } else { None }).collect();
+    let advice = "add it with `libs` or --lib, or put it in a project's lib/ and name the project's directory";
+    Refusal { place, message: format!("no library defines data.{}; {advice}", names.join(".")) }
+}
+
 /// Splits `a.b[c]` into `a` and its steps.
 pub(super) fn steps(mut expr: &Expr) -> (&Expr, Vec<Step<'_>>) {
     let mut steps = Vec::new();
@@ -161,7 +169,11 @@ impl Lowering<'_> {
             let part = |offset: usize| start.and_then(|(_, start)| key(start + offset)).unwrap_or_default().to_owned();
             self.usage.inventory_kinds.insert((part(0), part(1)));
         }
+        let is_library = key(0) == Some("lib") && matches!(self.convention, Convention::Inline(_));
         let (root, keys) = self.tree.resolve(keys);
+        if is_library && matches!(root, Root::Data) {
+            self.usage.missing_libraries.push(missing_library(&keys, place));
+        }
         if let Root::Node(id) = root {
             let node = &self.tree.nodes[id];
             if let Kind::Function(_) = node.kind {

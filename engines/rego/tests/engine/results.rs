@@ -156,3 +156,20 @@ fn a_program_looks_up_only_if_violation_depends_on_a_lookup() {
         assert_eq!(analysis(&[&entry, library]).looks_up, expected, "{body}");
     }
 }
+
+#[test]
+fn a_reference_that_no_library_defines_gets_a_warning() {
+    let library = "package lib.a\none := {\"x\": 1}";
+    for (body, missing) in [
+        ("a.one.y", None),
+        ("data.lib[input.name].one", None),
+        ("data.inventory.cluster", None),
+        ("a.two", Some("data.lib.a.two")),
+        ("data.lib.b.one[_]", Some("data.lib.b.one")),
+    ] {
+        let entry = format!("package p\nimport data.lib.a\nviolation contains {{\"msg\": \"a\"}} if {body}");
+        let warnings = analysis(&[&entry, library]).warnings;
+        let found: Vec<_> = warnings.iter().map(|warning| warning.message.split(';').next().unwrap()).collect();
+        assert_eq!(found, Vec::from_iter(missing.map(|path| format!("no library defines {path}"))), "{body}");
+    }
+}

@@ -91,7 +91,17 @@ impl<'a> Loader<'a> {
     async fn module(&self, id: &Id, reference: ModuleReference<'_>, manifest: &Manifest) -> Result<Vec<u8>, Error> {
         let mut bytes = match self.find_owned(id, "WasmModule", reference.name) {
             Some(module) => self.unpack(id, module, reference.digest)?,
-            None => self.module_file(id, reference.name, manifest).await?,
+            None => {
+                let bytes = self.module_file(id, reference.name, manifest).await?;
+                let is_pinned = reference.digest.is_some_and(|wanted| wanted == witgate_sandbox::digest(&bytes));
+                if is_pinned && let Some(stored) = without_engine(&bytes).filter(|stored| *stored != bytes) {
+                    let pin = format!("{}@{}", reference.name, witgate_sandbox::digest(&stored));
+                    let cause =
+                        format!("a cluster has this digest only if witgate 0.1.0 pushed the file; else write {pin}");
+                    warn(&manifest.site.error(MODULE, cause));
+                }
+                bytes
+            }
         };
         // A revision that witgate 0.1.0 pushed has the digest of a source's whole package.
         if let Some(wanted) = reference.digest.filter(|wanted| *wanted != witgate_sandbox::digest(&bytes)) {

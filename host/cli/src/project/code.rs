@@ -32,7 +32,14 @@ pub(crate) async fn read(path: &Path, flags: SourceFlags, evaluator: &Evaluator)
     let finder = Finder { evaluator, confined_by: None };
     if !is_project_or_source(path) {
         flags.refuse()?;
-        return read_component(path, evaluator.limits());
+        let bytes = read_component(path, evaluator.limits())?;
+        if let Some(source) = finder.changed_source(path, &bytes) {
+            terminal::warn(format_args!(
+                "{} is out of date; run witgate build to update it from {source}",
+                path.display()
+            ));
+        }
+        return Ok(bytes);
     }
     let found = finder.of_input(path, flags).await?;
     if let Some(warning) = found.warning {
@@ -101,7 +108,7 @@ impl Finder<'_> {
 
     async fn of_source(&self, mut files: SourceFiles, warning: Option<String>) -> anyhow::Result<Runnable> {
         files.check(self.evaluator).await?;
-        let main = Some(files.files[0].clone());
+        let (main, warning) = (Some(files.files[0].clone()), warning.or(files.left_out));
         Ok(Runnable { bytes: witgate_embedded::package::of_source_alone(files.packaged)?, main, warning })
     }
 
@@ -111,10 +118,7 @@ impl Finder<'_> {
             bail!("{} does not exist; {advice}", path.display());
         }
         let bytes = self.open_component(path)?;
-        let built = match package::unpack(&bytes, self.evaluator.limits()) {
-            Ok(Unpacked::Source(source)) if !source.files.is_empty() => Some(source),
-            _ => None,
-        };
+        let built = self.packaged_source(&bytes);
         let directories = [directory_of(path), beside];
         let Some(main) = own_source(path, built.as_ref()) else {
             let warning = match &built {
@@ -133,7 +137,7 @@ impl Finder<'_> {
         if let Some(built) = built.filter(|built| built.files[0].name == files.packaged.files[0].name) {
             let now = &files.packaged.files;
             if built.files == *now {
-                return Ok(Runnable { bytes, main: Some(source), warning: None });
+                return Ok(Runnable { bytes, main: Some(source), warning: files.left_out });
             }
             // Only the build knows which libraries it was given with `--lib`, and where they are.
             let mut others = built.files.iter().filter(|file| now.iter().all(|own| own.name != file.name)).peekable();
@@ -157,6 +161,20 @@ impl Finder<'_> {
         }
         let warning = format!("{shown} is out of date, so {source} runs in its place; run witgate build to update it");
         self.of_source(files, Some(warning)).await
+    }
+
+    fn packaged_source(&self, component: &[u8]) -> Option<PackagedSource> {
+        match package::unpack(component, self.evaluator.limits()) {
+            Ok(Unpacked::Source(source)) if !source.files.is_empty() => Some(source),
+            _ => None,
+        }
+    }
+
+    /// The main file of a built file's source, if that source has changed since the build.
+    fn changed_source(&self, path: &Path, component: &[u8]) -> Option<Arc<File>> {
+        let built = self.packaged_source(component)?;
+        let now = self.read_source(&own_source(path, Some(&built))?, SourceFlags::default()).ok()?;
+        now.packaged.files.iter().any(|own| !built.files.contains(own)).then(|| now.files[0].clone())
     }
 
     /// The first of the package's files that differs in `directory`.
@@ -233,7 +251,7 @@ fn below(directory: &Path, name: &str) -> Option<PathBuf> {
     Some(directory.join(name)).filter(|path| is_below && path.is_file())
 }
 
-fn directory_of(file: &Path) -> &Path {
+pub(super) fn directory_of(file: &Path) -> &Path {
     file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 

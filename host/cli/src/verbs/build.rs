@@ -58,6 +58,7 @@ pub(crate) async fn run(Args { path, output, source, sandbox }: Args) -> anyhow:
         Input::Source(main) => {
             let mut files = SourceFiles::read(&main, source, evaluator.limits())?;
             files.check(&evaluator).await?;
+            files.left_out.iter().for_each(terminal::warn);
             witgate_embedded::package::of_source_alone(files.packaged)?
         }
         Input::Rust(dir) => witgate_toolchain::build_component(&dir)?,
@@ -69,7 +70,14 @@ pub(crate) async fn run(Args { path, output, source, sandbox }: Args) -> anyhow:
     };
     let packaged = package_component(&evaluator, &made).await;
     let (bytes, component) = packaged.with_context(|| format!("{} is refused", path.display()))?;
+    warn_about_source(&evaluator, &component).await;
     finish(&output, &bytes, &component)
+}
+
+/// A source that does not load has no warnings. Whatever loads it reports that.
+pub(super) async fn warn_about_source(evaluator: &Evaluator, component: &Arc<Component>) {
+    let warnings = evaluator.source_warnings(&Owner::Cluster, &Code::Component(component.clone())).await;
+    warnings.iter().flatten().for_each(terminal::warn);
 }
 
 /// Loads a file as the controller would.

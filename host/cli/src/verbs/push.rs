@@ -13,7 +13,7 @@ use witgate_cluster::{Cluster, ConnectOptions, names};
 use witgate_limits::Limits;
 use witgate_modules::{Followers, Package, PushError, Scope, Store, oci::UserOptions};
 
-use super::build::package_component;
+use super::build::{package_component, warn_about_source};
 use crate::{
     options::{SandboxOptions, check_namespace_name},
     output::{Output, print, write_json},
@@ -71,6 +71,7 @@ pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
     let mut component = project::read(file, flags, &evaluator).await?;
     let loaded =
         evaluator.compile(&Owner::Cluster, component.clone()).await.with_context(|| file.display().to_string())?;
+    warn_about_source(&evaluator, &loaded).await;
     if let Some(reference) = reference {
         // Whoever pulls a source from a registry may run it under wasmtime.
         if loaded.source().is_some() && !loaded.is_command() {

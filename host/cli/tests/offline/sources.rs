@@ -122,6 +122,7 @@ fn push_stores_only_the_source_under_one_digest_whether_or_not_it_is_built() {
     for digest in [stored, &digest(&whole)] {
         project.pipe(&pinned(digest), "test -f dist").exits(1).prints("first");
     }
+    project.pipe(&pinned(&digest(&whole)), "test -f dist").warns(&format!("else write a-b@{stored}"));
     project.pipe(&pinned(&digest(b"other")), "test -f dist").refuses(stored);
 }
 
@@ -138,4 +139,32 @@ fn inline_rego_has_libraries_under_the_rules_of_built_rego() {
     inline(&[&words, "package b"]).run("test -f .").refuses("a library's package must be below `lib`");
     inline(&[&words]).run("test -f . --limit source-size=100").refuses("exceeded the source-size limit");
     Project::of(&[&policy("{module: m, libs: [a]}")]).run("test -f .").refuses("spec.source.libs: it has no effect");
+}
+
+#[test]
+fn rego_that_unit_tests_load_and_the_policy_lacks_gets_a_warning() {
+    let beside = Project::new().file("a_b/policy.rego", POLICY).file("a_b/words.rego", library("first"));
+    let split = with_library().file("a_b/more.rego", "# More rules.\npackage p\nviolation contains {\"msg\": \"b\"}\n");
+    for (project, warning) in [
+        (beside, "no library defines data.lib.words.message"),
+        (split, "more.rego has the policy's package, but is not part of the policy"),
+    ] {
+        let project = project.file("a_b/p.yaml", policy("{module: a-b}"));
+        for command in ["test -f a_b", "push a_b -o yaml", "build a_b", "test -f a_b"] {
+            project.run(command).warns(warning);
+        }
+    }
+    let project = with_library().file("a_b/policy_test.rego", "package p\n").file("a_b/other.rego", "package q\n");
+    assert_eq!(project.run("push a_b -o yaml").exits(0).err, "");
+    project.run("push a_b/policy.rego -o yaml").warns("no library defines data.lib.words.message");
+}
+
+#[test]
+fn push_takes_a_built_file_that_is_out_of_date_with_a_warning() {
+    let project = with_library();
+    project.run("build a_b").exits(0);
+    let fresh = project.run("push a_b/a_b.wasm -o yaml").exits(0);
+    assert_eq!(fresh.err, "");
+    replace(&project, "a_b/lib/words.rego", "first", "second");
+    assert_eq!(project.run("push a_b/a_b.wasm -o yaml").exits(0).warns("a_b.wasm is out of date").out, fresh.out);
 }
