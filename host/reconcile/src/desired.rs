@@ -298,7 +298,8 @@ fn take_strings(parent: &mut Map<String, Value>, field: &str) -> Option<Map<Stri
 
 pub(crate) const HIDDEN: &str = "(hidden)";
 /// Known to all, even where a template has no text.
-const COMMON: [&str; 9] = ["annotations", "data", "labels", "metadata", "name", "roleRef", "rules", "spec", "subjects"];
+const COMMON: &[&str] =
+    &["annotations", "data", "immutable", "labels", "metadata", "name", "roleRef", "rules", "spec", "subjects", "type"];
 
 /// The words in an object that are known to be no secret, for an object that was rendered from a Secret.
 ///
@@ -442,6 +443,8 @@ mod tests {
             ("data.hunter2", "data.(hidden)"),
             ("data[4711]", "data.(hidden)"),
             ("hunter2.data", HIDDEN),
+            ("type", "type"),
+            ("immutable", "immutable"),
         ] {
             assert_eq!(public_words.path(path), shown);
         }
