@@ -117,8 +117,11 @@ async fn a_first_pod_waits_and_then_meets_the_quota_and_the_limits() {
 #[tokio::test]
 async fn namespaces_that_exist_when_it_is_switched_on_or_widened_are_not_held() {
     let site = Site::new("existing").await;
-    site.in_place(GUARD_RAILS, spec(&site, false)).await;
+    let optional = site.in_place(GUARD_RAILS, spec(&site, false)).await;
     let (sound, broken) = (new_namespace(&site, "gold").await, new_namespace(&site, "glod").await);
+    // A status that was written just after the next spec would count as the moment of that spec.
+    site.cluster.not_ready(&optional, "RenderFailed").await;
+    until_field(&site.admin, (WITGATE, CLUSTER_TEMPLATE, &site.name), "/status/objects", json!(2)).await;
     let template = site.apply(GUARD_RAILS, spec(&site, true)).await;
     let newer = new_namespace(&site, "glod").await;
     site.cluster.not_ready(&template, "RenderFailed").await;
